@@ -1,0 +1,1 @@
+"""On the cloud host: cohorts, trust, aggregation and promotion."""

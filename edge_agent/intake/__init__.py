@@ -1,0 +1,1 @@
+"""From the files that operators save to a series of readings."""

@@ -1,0 +1,31 @@
+"""Readings on a regular grid of time steps, as every reader returns them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleet_core.arrays import Floats, Indices
+
+
+@dataclass(frozen=True)
+class Series:
+    """T time steps of N sensors.
+
+    Whole days with no readings are left out, so `times` may jump by more than `step_s`. It is the local
+    wall clock, which is what traffic follows. `dated` is false when only the time of day means anything.
+    """
+
+    sensors: tuple[str, ...]
+    values: Floats  # (T, N); NaN where there is no reading
+    times: NDArray[np.datetime64]  # (T,), in seconds
+    step_s: int
+    dated: bool = True
+    unit: str = ""
+    outside: Floats | None = None  # (T, K) signals shared by all sensors, such as weather; NaN if unknown
+    outside_names: tuple[str, ...] = ()
+
+    def select(self, columns: Indices) -> "Series":
+        """The same time steps, for some of the sensors."""
+        sensors = tuple(self.sensors[column] for column in columns)
+        return replace(self, sensors=sensors, values=np.ascontiguousarray(self.values[:, columns]))

@@ -1,0 +1,1 @@
+"""Board profiles: what each kind of device can bear."""

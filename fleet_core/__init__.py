@@ -1,0 +1,1 @@
+"""What devices and the coordinator must agree on."""

@@ -1,0 +1,17 @@
+"""Names for the array types that cross package boundaries."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Ints = NDArray[np.int32]
+Indices = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Words = NDArray[np.uint32]
+
+Batch = Mapping[str, NDArray[Any]]
+"""Arrays under the names in an artifact's manifest. The first axis of each counts examples."""

@@ -1,0 +1,1 @@
+"""The job: what a fleet trains, and how."""

@@ -1,0 +1,134 @@
+"""Reads typed settings from a TOML file and `--set` overrides, naming the place of any mistake."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from fleet_core.errors import InputError
+
+MAX_FILE_BYTES = 1 << 20
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """Base of every table of settings. `__post_init__` may raise ValueError with the fix."""
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def load_settings(
+    kind: type[S], path: Path | None = None, overrides: Sequence[str] = (), flags: Mapping[str, Any] = {}
+) -> S:
+    """Defaults, then the file, then `KEY=VALUE` overrides, then flags that are not None."""
+    known = dict(_fields(inspect.type_info(kind), ""))
+    given: list[tuple[str, str, Any]] = []
+    if path:
+        given += [(str(path), key, value) for key, value in _flatten(_read(path), "", known)]
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise InputError(f"--set {override}: write it as KEY=VALUE, as in --set rounds=20")
+        given.append(("--set", key.strip(), _parse(text.strip(), known.get(key.strip().lower()))))
+    given += [("the command line", key, value) for key, value in flags.items() if value is not None]
+
+    tree: dict[str, Any] = {}
+    places = {}
+    for place, key, value in given:
+        name = key.lower()
+        if name not in known:
+            raise InputError(f"{place}: unknown setting {key!r}. {_suggest(name, known)}")
+        *tables, leaf = name.split(".")
+        table = tree
+        for part in tables:
+            table = table.setdefault(part, {})
+        table[leaf] = _fit(value, known[name])
+        places[name] = f"{place}: {name} = {value!r}"
+    try:
+        return msgspec.convert(tree, kind, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, where = str(error).partition(" - at `$.")
+        name = re.split(r"[`\[]", where)[0]
+        if choices := _choices(known.get(name)):
+            problem = f"choose one of {', '.join(choices)}"
+        raise InputError(f"{places.get(name, name or path or 'settings')}: {problem}") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path}: over 1 MiB, so not a settings file. Give data files with --data")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text. Save the settings file as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f'{path}: not valid TOML: {error}. Lines look like rounds = 20 or step = "5min"'
+        ) from None
+
+
+def _fields(info: inspect.Type, prefix: str) -> Iterator[tuple[str, inspect.Type]]:
+    assert isinstance(info, inspect.StructType)
+    for field in info.fields:
+        if isinstance(field.type, inspect.StructType):
+            yield from _fields(field.type, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name, field.type
+
+
+def _flatten(table: Mapping[str, Any], prefix: str, known: Mapping[str, object]) -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        name = prefix + key
+        if isinstance(value, dict) and any(other.startswith(f"{name.lower()}.") for other in known):
+            yield from _flatten(value, f"{name}.", known)
+        else:
+            yield name, value
+
+
+def _members(info: inspect.Type | None) -> tuple[inspect.Type | None, ...]:
+    return info.types if isinstance(info, inspect.UnionType) else (info,)
+
+
+def _choices(info: inspect.Type | None) -> list[str]:
+    if isinstance(info, inspect.CollectionType):
+        return _choices(info.item_type)
+    return [
+        str(value) for one in _members(info) if isinstance(one, inspect.LiteralType) for value in one.values
+    ]
+
+
+def _parse(text: str, info: inspect.Type | None) -> Any:
+    """A value typed at the shell, where quotes and brackets are a nuisance and so optional."""
+    if text[:1] in ('"', "'", "[", "{"):
+        try:
+            return tomllib.loads(f"value = {text}")["value"]
+        except (tomllib.TOMLDecodeError, RecursionError):
+            text = text.strip("[]")
+    if any(isinstance(one, inspect.CollectionType) for one in _members(info)):
+        return [item.strip() for item in text.split(",") if item.strip()]
+    return text
+
+
+def _fit(value: Any, info: inspect.Type) -> Any:
+    """Forgives what means only one thing: a lone item for a list, a bare date for text, letter case."""
+    if isinstance(info, inspect.CollectionType):
+        return [
+            _fit(item, info.item_type) for item in (value if isinstance(value, list | tuple) else [value])
+        ]
+    if isinstance(value, str) and value.lower() in _choices(info):
+        return value.lower()
+    wants_text = all(isinstance(one, inspect.StrType | inspect.NoneType) for one in _members(info))
+    return str(value) if wants_text and not isinstance(value, list | dict) else value
+
+
+def _suggest(name: str, known: Mapping[str, object]) -> str:
+    same_leaf = [key for key in known if key.endswith(f".{name}") or key.startswith(f"{name}.")]
+    nearest = same_leaf or difflib.get_close_matches(name, known, n=1, cutoff=0)
+    return f"Did you mean {nearest[0]!r}?"

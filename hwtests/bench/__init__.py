@@ -1,0 +1,1 @@
+"""Benchmarks, each beside its fastest peer in the same run."""

@@ -1,0 +1,1 @@
+"""PyTorch models and the exporter. The only package that imports torch."""

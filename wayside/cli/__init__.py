@@ -1,0 +1,1 @@
+"""The wayside command. Subcommands import what they need only when run."""

@@ -1,0 +1,23 @@
+"""The entry point: gathers the subcommands, and turns refusals into one line and exit status 2."""
+
+import sys
+
+import typer
+
+from fleet_core.errors import InputError
+
+app = typer.Typer(
+    help="Train mobility models on the devices that hold the data.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except InputError as error:
+        print(f"wayside: {error}", file=sys.stderr)
+        sys.exit(2)
