@@ -24,6 +24,9 @@ class Series:
     unit: str = ""
     outside: Floats | None = None  # (T, K) signals shared by all sensors, such as weather; NaN if unknown
     outside_names: tuple[str, ...] = ()
+    quantity: str = ""  # flow, rate, speed or occupancy; empty if the files do not say
+    notes: tuple[str, ...] = ()  # sentences that say what the reader understood
+    mapping: tuple[tuple[str, str | tuple[str, ...]], ...] = ()  # the `[data]` keys it worked out
 
     def select(self, columns: Indices) -> "Series":
         """The same time steps, for some of the sensors."""
