@@ -1,0 +1,33 @@
+"""A cryptographic stream of random words, for masks and privacy noise."""
+
+import os
+from typing import TypeVar
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import NDArray
+
+T = TypeVar("T", bound=np.generic)
+
+_AES_BLOCK = 16
+_ZEROS = memoryview(bytes(1 << 16))  # small enough to stay in the processor's cache
+
+
+class KeyStream:
+    """AES-CTR from a counter of zero. A key of 16, 24 or 32 bytes must serve one purpose only.
+
+    With no key, the operating system supplies 32 bytes. The stream does not depend on how reads divide it.
+    """
+
+    def __init__(self, key: bytes | None = None) -> None:
+        cipher = algorithms.AES(os.urandom(32) if key is None else key)
+        self._encryptor = Cipher(cipher, modes.CTR(bytes(_AES_BLOCK))).encryptor()
+
+    def read(self, count: int, dtype: type[T] | np.dtype[T]) -> NDArray[T]:
+        """The next `count` little-endian words, in a new writable array."""
+        size = count * np.dtype(dtype).itemsize
+        out = np.empty(size + _AES_BLOCK, np.uint8)  # `update_into` may ask for a spare block
+        target = out.data
+        for start in range(0, size, len(_ZEROS)):
+            self._encryptor.update_into(_ZEROS[: size - start], target[start:])
+        return out[:size].view(dtype)

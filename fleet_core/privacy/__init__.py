@@ -1,0 +1,1 @@
+"""The mathematics of differential privacy that devices and the coordinator share."""
