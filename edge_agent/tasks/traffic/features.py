@@ -1,0 +1,134 @@
+"""Turns (sensor, origin) pairs into the model's input rows.
+
+Windows overlap, so rows are not stored. A few tracks over time are, and LAYOUT says where on them each
+feature is read.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numba import njit
+
+from edge_agent.intake.series import Series
+from edge_agent.tasks.traffic.clock import SHARED_FEATURES, Clock, shared_features
+from edge_agent.tasks.traffic.neighbours import NEIGHBOURS, leading_sensors
+from edge_agent.tasks.traffic.scoring import HORIZON, LAGS
+from edge_agent.tasks.traffic.usual import fill_gaps, usual_readings
+from fleet_core.arrays import Flags, Floats, Indices
+
+GAIN = 5.0  # model units in a level, which brings typical changes near 1
+USUAL_DAYS = 15
+USUAL_WEEKS = 5
+
+
+class Track(IntEnum):
+    """What is kept for each sensor and step, in levels."""
+
+    READING = 0  # with gaps filled
+    MISSING = 1
+    LOW = 2  # quantiles over days of the same kind: working day or weekend
+    USUAL = 3
+    HIGH = 4
+    WEEKLY = 5  # the median over the same day of the week
+
+
+@dataclass(frozen=True)
+class Span:
+    """Features read from one track, at offsets from the origin."""
+
+    track: Track
+    offsets: Sequence[int]
+    whose: int = 0  # 0 is the sensor itself, then its neighbours in order
+    relative: bool = True  # as a difference from the sensor's last reading
+
+
+_PAST = range(-LAGS, 0)
+_AHEAD = range(HORIZON)
+LAYOUT = (
+    # The recurrent model reads the first two spans as a sequence.
+    Span(Track.READING, _PAST),
+    Span(Track.MISSING, _PAST, relative=False),
+    Span(Track.USUAL, (-12, -6, -3, -2, -1, *_AHEAD)),
+    Span(Track.LOW, (-1, 2, 5, 8, 11)),
+    Span(Track.HIGH, (-1, 2, 5, 8, 11)),
+    Span(Track.WEEKLY, (-2, -1, *_AHEAD)),
+    *(Span(Track.READING, (-6, -3, -2, -1), whose) for whose in range(1, NEIGHBOURS + 1)),
+    *(Span(Track.USUAL, (-1,), whose) for whose in range(1, NEIGHBOURS + 1)),
+)
+FEATURES = sum(len(span.offsets) for span in LAYOUT) + 1 + SHARED_FEATURES
+
+
+class Features:
+    """The input rows of one device's sensors, for any origin from 0 to T."""
+
+    def __init__(
+        self, series: Series, readings: Floats, graph: Floats | None, train_end: int, isolated: bool
+    ) -> None:
+        """`readings` (N, T) are cleaned and in levels."""
+        clock = Clock.of(series)
+        self._tracks = _tracks(readings, clock, train_end)
+        self._shared = shared_features(series, clock, train_end)
+        leaders = np.full((len(readings), NEIGHBOURS), -1)
+        if not isolated:
+            training = self._tracks[:, :, LAGS : LAGS + train_end]
+            leaders = leading_sensors(training[Track.READING], training[Track.USUAL], graph)
+        sensors = len(readings)
+        rows = np.column_stack([np.arange(sensors), leaders])
+        self._rows = rows
+        cells = [(span, offset) for span in LAYOUT for offset in span.offsets]
+        self._cells = np.array([(span.track, span.whose, LAGS + offset) for span, offset in cells])
+        self._relative = np.array([span.relative for span, _ in cells])
+
+    def last(self, sensors: Indices, origins: Indices) -> Floats:
+        """(examples,): the cleaned reading before each origin, from which the model forecasts the change."""
+        return self._tracks[Track.READING, sensors, origins + LAGS - 1]
+
+    def rows(self, sensors: Indices, origins: Indices) -> Floats:
+        """(examples, FEATURES). Whatever is unknown reads as 0."""
+        out = np.empty((len(sensors), FEATURES), np.float32)
+        _gather(self._tracks, self._shared, self._rows, self._cells, self._relative, sensors, origins, out)
+        return out
+
+
+def _tracks(readings: Floats, clock: Clock, train_end: int) -> Floats:
+    """(tracks, N, LAGS + T + HORIZON)."""
+    sensors, steps = readings.shape
+    padded = np.full((len(Track), sensors, LAGS + steps + HORIZON), np.nan, np.float32)
+    padded[Track.MISSING] = 1
+    padded[Track.READING] = 1
+    tracks = padded[:, :, LAGS:]
+    tracks[Track.MISSING, :, :steps] = np.isnan(readings)
+    daily, weekly = tracks[Track.LOW : Track.HIGH + 1], tracks[Track.WEEKLY :]
+    usual_readings(readings, 2 * clock.slot + clock.weekend, USUAL_DAYS, train_end, (0.2, 0.5, 0.8), daily)
+    usual_readings(readings, 7 * clock.slot + clock.weekday, USUAL_WEEKS, train_end, (0.5,), weekly)
+    np.copyto(weekly[0], tracks[Track.USUAL], where=np.isnan(weekly[0]))
+    fill_gaps(readings, tracks[Track.WEEKLY], tracks[Track.READING])
+    return padded
+
+
+@njit(cache=True, nogil=True)
+def _gather(
+    tracks: Floats,
+    shared: Floats,
+    rows: Indices,
+    cells: Indices,
+    relative: Flags,
+    sensors: Indices,
+    origins: Indices,
+    out: Floats,
+) -> None:
+    width = len(cells)
+    for example in range(len(sensors)):
+        sensor, origin = sensors[example], origins[example]
+        last = tracks[0, sensor, origin + LAGS - 1]
+        for cell in range(width):
+            row = rows[sensor, cells[cell, 1]]
+            value = tracks[cells[cell, 0], row, origin + cells[cell, 2]]
+            if relative[cell]:
+                value = np.float32(GAIN) * (value - last)
+            out[example, cell] = 0 if row < 0 or np.isnan(value) else value
+        out[example, width] = GAIN * (last - 1)
+        for index in range(shared.shape[1]):
+            out[example, width + 1 + index] = shared[origin, index]

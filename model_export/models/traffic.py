@@ -1,0 +1,120 @@
+"""Traffic forecasters. Each maps one sensor's window to its changes from the last reading.
+
+Every output layer starts at zero, so an untrained model is exactly the last-value forecast.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from model_export.recipe import Recipe
+
+BATCH_SIZE = 128
+LAGS = 12
+HORIZON = 12
+FEATURES = 106  # the device refuses a manifest that disagrees with the rows it builds
+EMBEDDING = 8
+
+
+def _zeroed(inputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, HORIZON)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def _embedding(sensors: int, width: int) -> nn.Embedding:
+    """Starts at zero, so that a sensor without training data is served as an average one."""
+    embedding = nn.Embedding(sensors, width)
+    nn.init.zeros_(embedding.weight)
+    return embedding
+
+
+class Mlp(nn.Module):
+    """A perceptron with skip connections over the features and the sensor's embedding."""
+
+    def __init__(self, sensors: int, width: int = 96, depth: int = 2) -> None:
+        super().__init__()
+        self.embedding = _embedding(sensors, EMBEDDING)
+        self.entry = nn.Linear(FEATURES + EMBEDDING, width)
+        self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
+        self.head = _zeroed(width)
+
+    def forward(self, features: Tensor, sensor: Tensor) -> Tensor:
+        hidden = self.entry(torch.cat([features, self.embedding(sensor)], dim=1)).relu()
+        for layer in self.layers:
+            hidden = hidden + layer(hidden).relu()
+        change: Tensor = self.head(hidden)
+        return change
+
+
+class Linear(nn.Module):
+    """One linear map, and an offset for each sensor."""
+
+    def __init__(self, sensors: int) -> None:
+        super().__init__()
+        self.embedding = _embedding(sensors, HORIZON)
+        self.head = _zeroed(FEATURES)
+
+    def forward(self, features: Tensor, sensor: Tensor) -> Tensor:
+        change: Tensor = self.head(features) + self.embedding(sensor)
+        return change
+
+
+class Gru(nn.Module):
+    """A GRU over the readings and their missing marks, joined with the other features."""
+
+    def __init__(self, sensors: int, state: int = 32, width: int = 96) -> None:
+        super().__init__()
+        self.embedding = _embedding(sensors, EMBEDDING)
+        self.gru = nn.GRU(2, state, batch_first=True)
+        self.join = nn.Linear(state + FEATURES - 2 * LAGS + EMBEDDING, width)
+        self.head = _zeroed(width)
+
+    def forward(self, features: Tensor, sensor: Tensor) -> Tensor:
+        readings, marks, others = features.split([LAGS, LAGS, FEATURES - 2 * LAGS], dim=1)
+        _, state = self.gru(torch.stack([readings, marks], dim=2))
+        hidden = self.join(torch.cat([state[0], others, self.embedding(sensor)], dim=1)).relu()
+        change: Tensor = self.head(hidden)
+        return change
+
+
+def masked_l1(forecast: Tensor, change: Tensor, weight: Tensor) -> Tensor:
+    """Weighted mean absolute error. A missing target has weight 0."""
+    return ((forecast - change).abs() * weight).mean()
+
+
+def _recipe(build: Callable[[int], nn.Module], sensors: int) -> Recipe:
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)  # the same weights every time, so that exports can be cached
+        return Recipe(
+            module=build(sensors),
+            loss=masked_l1,
+            inputs={
+                "features": torch.randn(BATCH_SIZE, FEATURES),
+                "sensor": torch.arange(BATCH_SIZE) % sensors,
+            },
+            targets={"change": torch.randn(BATCH_SIZE, HORIZON), "weight": torch.rand(BATCH_SIZE, HORIZON)},
+            personal=("embedding",),
+            task="traffic",
+            settings={"sensors": sensors, "features": FEATURES, "horizon": HORIZON},
+        )
+
+
+def mlp(sensors: int = 64) -> Recipe:
+    """The default forecaster, for devices of up to `sensors` sensors."""
+    return _recipe(Mlp, sensors)
+
+
+def linear(sensors: int = 64) -> Recipe:
+    """The smallest forecaster, for weak boards and strong privacy noise."""
+    return _recipe(Linear, sensors)
+
+
+def gru(sensors: int = 64) -> Recipe:
+    """A recurrent forecaster."""
+    return _recipe(Gru, sensors)
+
+
+MODELS = {"traffic-mlp": mlp, "traffic-linear": linear, "traffic-gru": gru}
