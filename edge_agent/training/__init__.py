@@ -1,0 +1,1 @@
+"""Trains and runs artifacts on stock onnxruntime."""

@@ -1,0 +1,89 @@
+"""The export from end to end: trace, build the graphs, check them."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from fleet_core.artifact.folder import Artifact
+from fleet_core.artifact.manifest import Demand, GraphName, Manifest
+from model_export.exporter.batching import trace_program, trace_sizes
+from model_export.exporter.checking import check_artifact
+from model_export.exporter.graphs import clipped_graph, inference_graph, step_graph
+from model_export.exporter.subject import Subject
+from model_export.exporter.tracing import trace
+from model_export.recipe import Recipe
+
+# The weights and two moments, each held by the caller, cut into blocks, twice in the scan, and joined.
+_STATE_COPIES = 15
+
+
+def export(recipe: Recipe, name: str, *, per_example: bool = False) -> Artifact:
+    """The recipe's training step as an artifact. Raises InputError unless it agrees with autograd."""
+    with undisturbed():
+        subject = Subject(recipe, name)
+        gradient = trace_program(subject, partial(_loss_and_gradients, subject))
+        predict = trace_program(subject, partial(_prediction, subject))
+        if predict.draws.at(1):
+            raise subject.refusal(
+                "it draws random numbers in eval mode. Pass training=self.training to dropout"
+            )
+        graphs: dict[GraphName, bytes] = {
+            "step": step_graph(subject, gradient),
+            "infer": inference_graph(subject, predict),
+        }
+        if per_example:
+            if not subject.spans[0].shared:
+                raise subject.refusal("all its weights are personal, so there is no gradient to clip")
+            graphs["clipped"] = clipped_graph(subject, gradient)
+        state_bytes = _STATE_COPIES * subject.weights.nbytes + sum(map(len, graphs.values()))
+        manifest = Manifest(
+            name=name,
+            task=recipe.task,
+            settings=dict(recipe.settings),
+            spans=subject.spans,
+            inputs=subject.inputs,
+            targets=subject.targets,
+            output=subject.output,
+            optimizer=recipe.optimizer,
+            weight_decay=float(recipe.weight_decay),
+            draws=gradient.draws,
+            memory_bytes=Demand(state_bytes + gradient.tensor_bytes.fixed, gradient.tensor_bytes.per_example),
+        )
+        artifact = Artifact(manifest, graphs, subject.weights)
+        check_artifact(subject, artifact)
+        return artifact
+
+
+def fingerprint(recipe: Recipe, name: str) -> str:
+    """A hash of all that a recipe computes, wherever its code and constants came from."""
+    with undisturbed():
+        subject = Subject(recipe, name)
+        described = (subject.spans, subject.inputs, subject.targets, recipe.task, dict(recipe.settings))
+        digest = hashlib.sha256(repr((described, recipe.optimizer, recipe.weight_decay)).encode())
+        digest.update(subject.weights.tobytes())
+        for function in (_loss_and_gradients, _prediction):
+            for size in trace_sizes(subject):
+                digest.update(trace(subject, partial(function, subject), size).digest())
+        return digest.hexdigest()
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """Turns autograd on, and leaves the caller's random state as it was."""
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        yield
+
+
+def _loss_and_gradients(
+    subject: Subject, parameters: Mapping[str, Tensor], batch: Sequence[Tensor]
+) -> list[Tensor]:
+    loss = subject.loss(parameters, batch)
+    return [loss, *torch.autograd.grad(loss, list(parameters.values()), materialize_grads=True)]
+
+
+def _prediction(subject: Subject, parameters: Mapping[str, Tensor], batch: Sequence[Tensor]) -> list[Tensor]:
+    return [subject.predict(parameters, batch)]

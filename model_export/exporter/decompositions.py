@@ -1,0 +1,142 @@
+"""Operators without a lowering rule, written in terms of those that have one.
+
+PyTorch supplies most. These are the ones that it lacks, or writes in a way that runs slowly.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+
+aten = torch.ops.aten
+
+_NONE, _MEAN = 0, 1  # ATen's codes for a loss's reduction
+
+
+def decomposition(operator: Any) -> Callable[..., Any] | None:
+    found: Callable[..., Any] | None = _OWN.get(operator) or decomposition_table.get(operator)
+    return found
+
+
+def _class_weights(scores: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> Tensor:
+    """Like `scores`: each example's weight at its target class, and zero elsewhere."""
+    classes = torch.arange(scores.shape[1]).view(-1, *[1] * (scores.ndim - 2))
+    chosen = (target.unsqueeze(1) == classes).to(scores.dtype)
+    if ignored >= 0:
+        chosen = chosen * (classes != ignored)
+    return chosen if weight is None else chosen * weight.view(classes.shape)
+
+
+def _nll_loss(
+    scores: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int
+) -> tuple[Tensor, Tensor]:
+    chosen = _class_weights(scores, target, weight, ignored)
+    total = chosen.sum()
+    # A class that is ruled out scores minus infinity, which must not meet a zero.
+    terms = scores.clamp_min(torch.finfo(scores.dtype).min) * chosen
+    if reduction == _NONE:
+        return -terms.sum(1), total
+    return (terms.sum() / -total if reduction == _MEAN else -terms.sum()), total
+
+
+def _nll_loss_backward(
+    gradient: Tensor,
+    scores: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignored: int,
+    total: Tensor,
+) -> Tensor:
+    if reduction == _NONE:
+        gradient = gradient.unsqueeze(1)
+    factor = gradient / -total if reduction == _MEAN else -gradient
+    return _class_weights(scores, target, weight, ignored) * factor
+
+
+def _layer_norm(
+    value: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, epsilon: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    axes = list(range(-len(shape), 0))
+    mean = value.mean(axes, keepdim=True)
+    centred = value - mean
+    scale = ((centred * centred).mean(axes, keepdim=True) + epsilon).rsqrt()
+    result = centred * scale if weight is None else centred * scale * weight
+    return result if bias is None else result + bias, mean, scale
+
+
+def _variance(
+    value: Tensor,
+    axes: Sequence[int] | None = None,
+    *,
+    correction: float | None = None,
+    keepdim: bool = False,
+) -> Tensor:
+    centred = value - value.mean(axes, keepdim=True)
+    squares = (centred * centred).sum(axes, keepdim=keepdim)
+    return squares / (value.numel() // squares.numel() - (1 if correction is None else correction))
+
+
+def _variance_and_mean(
+    value: Tensor,
+    axes: Sequence[int] | None = None,
+    *,
+    correction: float | None = None,
+    keepdim: bool = False,
+) -> tuple[Tensor, Tensor]:
+    return _variance(value, axes, correction=correction, keepdim=keepdim), value.mean(axes, keepdim=keepdim)
+
+
+def _convolution_backward(
+    gradient: Tensor,
+    value: Tensor,
+    kernel: Tensor,
+    bias_shape: Sequence[int] | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    is_transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+    wanted: Sequence[bool],
+) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    axes = range(value.ndim - 2)
+    stride, padding, dilation = (list(one) * (len(axes) // len(one)) for one in (stride, padding, dilation))
+    # A transposed convolution is the gradient of a plain one, with the two ends swapped.
+    wide, narrow = (gradient, value) if is_transposed else (value, gradient)
+    reach = [dilation[axis] * (kernel.shape[2 + axis] - 1) + 1 for axis in axes]
+    spare = [
+        0 if is_transposed else (wide.shape[2 + axis] + 2 * padding[axis] - reach[axis]) % stride[axis]
+        for axis in axes
+    ]
+    of_value = aten.convolution(
+        gradient, kernel, None, stride, padding, dilation, not is_transposed, spare, groups
+    )
+    # The kernel's gradient is a convolution too, in which examples play the part of channels.
+    by_channel = wide.unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
+    of_kernel = aten.convolution(
+        by_channel, narrow.transpose(0, 1), None, dilation, padding, stride, False, [0] * len(axes), groups
+    ).transpose(0, 1)
+    for axis in axes:
+        of_kernel = of_kernel.narrow(2 + axis, 0, kernel.shape[2 + axis])
+    of_bias = gradient.sum([0, *(2 + axis for axis in axes)])
+    return of_value if wanted[0] else None, of_kernel if wanted[1] else None, of_bias if wanted[2] else None
+
+
+def _stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return torch.cat([part.unsqueeze(axis) for part in parts], axis)
+
+
+_OWN: dict[Any, Callable[..., Any]] = {
+    aten.nll_loss_forward.default: _nll_loss,
+    aten.nll_loss2d_forward.default: _nll_loss,
+    aten.nll_loss_backward.default: _nll_loss_backward,
+    aten.nll_loss2d_backward.default: _nll_loss_backward,
+    aten.native_layer_norm.default: _layer_norm,
+    aten.var.correction: _variance,
+    aten.var_mean.correction: _variance_and_mean,
+    aten.convolution_backward.default: _convolution_backward,
+    aten.stack.default: _stack,
+}
