@@ -1,8 +1,10 @@
 """The job file's `[data]` table: where the readings are, and whatever the files leave unsaid."""
 
+import codecs
 import re
 from datetime import datetime
 from typing import Literal
+from zoneinfo import ZoneInfo
 
 from fleet_core.settings import Settings
 
@@ -22,7 +24,7 @@ _SECONDS = {
 }
 
 
-class DataSettings(Settings):
+class DataSettings(Settings, frozen=True):
     """Every key is optional. A key left unset is worked out from the files, or asked for."""
 
     paths: tuple[str, ...] = ()
@@ -48,6 +50,7 @@ class DataSettings(Settings):
     quantity: Quantity | None = None
     unit: str | None = None
     timezone: str | None = None
+    clock: Literal["local", "utc"] = "local"
     stamps: Literal["start", "end"] = "start"
     repeats: Literal["mean", "sum", "first", "last"] | None = None
 
@@ -63,6 +66,18 @@ class DataSettings(Settings):
 
     def __post_init__(self) -> None:
         _ = self.step_s, self.start_time
+        try:
+            "".encode(codecs.lookup(self.encoding).name)
+        except LookupError:
+            raise ValueError(
+                f"data.encoding is {self.encoding!r}. Name a text encoding, such as cp1252 or utf-16"
+            ) from None
+        try:
+            ZoneInfo(self.timezone) if self.timezone else None
+        except (KeyError, ValueError, OSError):
+            raise ValueError(
+                f"data.timezone is {self.timezone!r}. Name a zone such as Europe/Berlin or America/Chicago"
+            ) from None
         if not 0 <= self.min_coverage <= 1:
             raise ValueError(f"data.min_coverage is a share from 0 to 1, not {self.min_coverage}")
 

@@ -5,6 +5,8 @@ import sys
 import typer
 
 from fleet_core.errors import InputError
+from wayside.cli import data
+from wayside.cli.export import export
 
 app = typer.Typer(
     help="Train mobility models on the devices that hold the data.",
@@ -13,6 +15,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.callback()(lambda: None)  # keeps subcommands named, however few there are
+app.command()(export)
+app.add_typer(data.app, name="data")
 
 
 def main() -> None:
