@@ -10,7 +10,8 @@ from fractions import Fraction
 import numpy as np
 
 from fleet_core.arrays import Floats, Ints
-from fleet_core.kernels.jit import readable, summing_kernel, writable
+from fleet_core.kernels.jit import kernel, readable, writable
+from fleet_core.kernels.lanes import LANES, cast, load, store
 from fleet_core.kernels.quantize import round_to_grid
 
 _ATTEMPTS = 64  # each fails with a chance of at most beta, so all do with one below 2e-14
@@ -25,21 +26,21 @@ def clip(values: Floats, bound: float) -> float:
     """
     if not bound >= 0:
         raise ValueError(f"the bound must be zero or more, not {bound}")
-    flat = writable(values, np.float32)
+    flat, bound = writable(values, np.float32), float(bound)
     norm = math.sqrt(_sum_of_squares(readable(flat, np.float32)))
     if not math.isfinite(norm):
         flat.fill(0)
-    elif norm > bound:
-        factor = float(bound) / norm * _MARGIN
-        if min(factor, float(bound) * 2.0**-32) >= _LEAST_NORMAL:
-            flat *= np.float32(factor)
+    elif norm * (1 + (flat.size + 4) * 2.0**-53) > bound:  # The sum may have rounded down.
+        factor = min(bound / norm, 1) * _MARGIN
+        if min(factor, bound * 2.0**-32) >= _LEAST_NORMAL:
+            _scale(flat, np.float32(factor))
         else:  # Subnormal numbers round too coarsely for the margin, so round toward zero.
             flat[:] = np.nextafter((flat * np.float64(factor)).astype(np.float32), np.float32(0))
     return norm
 
 
 def rounded_norm_bound(clip_in_steps: float, count: int) -> float:
-    """The norm that `count` values of norm `clip_in_steps` keep to, once rounded, at least 39% of the time."""
+    """The norm that `count` values of norm `clip_in_steps`, once rounded, meet at least 39% of the time."""
     root = math.sqrt(count)
     likely = math.sqrt(clip_in_steps**2 + count / 4 + clip_in_steps + root / 2)
     return min(likely, clip_in_steps + root)
@@ -70,9 +71,29 @@ def _within(integers: Ints, bound: float) -> bool:
     return squares <= Fraction(float(bound)) ** 2
 
 
-@summing_kernel
+@kernel
 def _sum_of_squares(values: Floats | Ints) -> float:
+    half = values.size // (2 * LANES) * LANES
+    front = back = cast(0, np.float64)
+    for at in range(0, half, LANES):  # Memory serves two streams faster than one.
+        a, b = cast(load(values, at), np.float64), cast(load(values, half + at), np.float64)
+        front, back = front + a * a, back + b * b
+    parts = np.empty(LANES, np.float64)
+    store(parts, 0, front + back)
     total = 0.0
-    for i in range(values.size):
+    for part in parts:
+        total += part
+    for i in range(2 * half, values.size):
         total += np.float64(values[i]) * np.float64(values[i])
     return total
+
+
+@kernel
+def _scale(values: Floats, factor: np.float32) -> None:
+    """Retraces the steps of `_sum_of_squares`, to begin with what that has left in the cache."""
+    half = values.size // (2 * LANES) * LANES
+    for i in range(2 * half, values.size):
+        values[i] *= factor
+    for at in range(half - LANES, -1, -LANES):
+        store(values, at, load(values, at) * factor)
+        store(values, half + at, load(values, half + at) * factor)

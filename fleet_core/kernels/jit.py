@@ -13,25 +13,23 @@ T = TypeVar("T", bound=np.generic)
 
 def kernel(function: F) -> F:
     """Compiles a loop that Python calls. Floating-point operations keep their written order."""
-    return _compile(function, fastmath=False)
-
-
-def summing_kernel(function: F) -> F:
-    """A kernel whose sums may be reordered, which lets them use vector registers. NaN still propagates."""
-    return _compile(function, fastmath={"reassoc", "contract"})
+    try:
+        return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    except RuntimeError:  # Neither the install folder nor the user's cache folder can be written.
+        return cast(F, numba.njit(nogil=True, error_model="numpy")(function))
 
 
 def inlined(function: F) -> F:
     """Compiles a function into the kernels that call it."""
-    return cast(F, numba.njit(inline="always")(function))
+    return cast(F, numba.njit(forceinline=True, error_model="numpy")(function))
 
 
 def readable(array: NDArray[Any], dtype: type[T]) -> NDArray[T]:
     """A flat read-only view, or a copy if need be. Numba would compile anew for any other kind of array."""
-    view = np.ascontiguousarray(array, dtype).reshape(-1)
+    view = np.asarray(array, dtype).ravel()
     if not view.flags.aligned:
         view = view.copy()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
@@ -39,12 +37,4 @@ def writable(array: NDArray[Any], dtype: type[T]) -> NDArray[T]:
     """A flat view of an array that a kernel changes in place."""
     if array.dtype != dtype or not array.flags.carray:
         raise ValueError(f"expected a contiguous, writable array of {np.dtype(dtype)}")
-    return array.reshape(-1)
-
-
-def _compile(function: F, fastmath: bool | set[str]) -> F:
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
-    try:
-        return cast(F, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # Neither the install folder nor the user's cache folder can be written.
-        return cast(F, numba.njit(**options)(function))
+    return array.ravel()

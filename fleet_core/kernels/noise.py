@@ -1,9 +1,9 @@
-"""Discrete Gaussian noise from a cryptographic stream, within 2**-96 of exact in total variation per draw.
+"""Discrete Gaussian noise from a cryptographic stream, within 2**-90 of exact in total variation per draw.
 
-A draw looks 16 random bits up in a table where each integer fills as many whole cells as its probability
-pays for. The few cells left over stand for the remainders, and are settled by 128 more bits. Tables are
-computed in integers. A wide Gaussian is a sum of narrow ones on coarser and coarser lattices
-(Peikert 2010; Micciancio and Walter 2017). docs/kernels.md adds up the error.
+A draw takes one random bit for its sign, and looks 15 up in a table where each magnitude fills as many whole
+cells as its probability pays for. The few cells left over stand for the remainders, and are settled by 128
+more bits. Tables are computed in integers. A wide Gaussian is a sum of narrow ones on coarser and coarser
+lattices. docs/kernels.md adds up the error.
 """
 
 import decimal
@@ -19,24 +19,27 @@ from numpy.typing import NDArray
 
 from fleet_core.arrays import Ints
 from fleet_core.kernels.jit import kernel, writable
+from fleet_core.kernels.lanes import LANES, cast, largest, load, store
 from fleet_core.kernels.stream import KeyStream
 
 MIN_SIGMA = 0.5
 MAX_SIGMA = 1e7
 
-_CELLS = 1 << 16
-_UNSETTLED = -(1 << 15)
+_CELLS = 1 << 15  # of one byte each, to fit the processor's first cache
 _PRECISION = 192  # bits of the fixed-point weights
 _TAIL_SIGMAS = 12
-_WIDEST_TABLE = 128  # its sigma; under 1% of its cells are left over
+_WIDEST_TABLE = 80  # its sigma; about 0.5% of its cells are left over
 _LATTICE = 16
-_FINE_SIGMA = 2 * _LATTICE  # wide enough to smooth the next lattice over, to within 2**-105
-_CHUNK = 1 << 16  # values at a time, so that their random bits stay in the cache
+_FINE_SIGMA = 2 * _LATTICE  # wide enough to smooth the next lattice over
+_CHUNK = 1 << 18  # values at a time, so that their random bits stay in the cache
+_LAG = 4 * LANES  # between looking magnitudes up and adding them, so that the processor overlaps the two
+_RING = 2 * _LAG
 
 
 class _Table(NamedTuple):
-    cells: NDArray[np.int16]
-    # Running totals of the remainders of -radius .. radius - 1, as the two halves of 128-bit fractions.
+    cells: NDArray[np.uint8]
+    settled: int  # the cells from here on are left over, and hold zero
+    # Running totals of the magnitudes' remainders, as the two halves of 128-bit fractions.
     high: NDArray[np.uint64]
     low: NDArray[np.uint64]
 
@@ -46,15 +49,21 @@ def add_noise(values: Ints, sigma: float, stream: KeyStream) -> None:
     if not MIN_SIGMA <= sigma <= MAX_SIGMA:
         raise ValueError(f"sigma must be from {MIN_SIGMA} to {MAX_SIGMA:g} grid steps, not {sigma}")
     flat = writable(values, np.int32)
-    terms = [(spacing, _table(variance)) for spacing, variance in _terms(float(sigma))]
-    unsettled = np.empty(min(flat.size, _CHUNK), np.uint32)
+    buffer = np.empty(min(flat.size, _CHUNK), np.uint16)
+    unsettled = np.empty(buffer.size + 1, np.uint32)
     for start in range(0, flat.size, _CHUNK):
         chunk = flat[start : start + _CHUNK]
-        for spacing, table in terms:
-            count = _look_up(chunk, spacing, stream.read(chunk.size, np.uint16), table.cells, unsettled)
-            _settle(
-                chunk, spacing, unsettled[:count], stream.read(2 * count, np.uint64), table.high, table.low
-            )
+        draws = buffer[: chunk.size]
+        for spacing, table in _tables(float(sigma)):
+            stream.fill(draws)
+            count = _look_up(chunk, spacing, draws, table.cells, table.settled, unsettled)
+            more = stream.read(2 * count, np.uint64)
+            _settle(chunk, spacing, draws, unsettled[:count], more, table.high, table.low)
+
+
+@functools.lru_cache(maxsize=16)
+def _tables(sigma: float) -> list[tuple[int, _Table]]:
+    return [(spacing, _table(variance)) for spacing, variance in _terms(sigma)]
 
 
 def _terms(sigma: float) -> Iterator[tuple[int, Fraction]]:
@@ -67,7 +76,7 @@ def _terms(sigma: float) -> Iterator[tuple[int, Fraction]]:
 
 
 def _weights(variance: Fraction) -> list[int]:
-    """`exp(-k**2 / (2 * variance))` in fixed point, for k from -radius to radius."""
+    """The weight of each magnitude from 0 on, both signs together, in fixed point."""
     with decimal.localcontext(decimal.Context(prec=80)):
         exponent = decimal.Decimal(-variance.denominator) / (2 * variance.numerator)
         ratio = int(exponent.exp() * (1 << _PRECISION))
@@ -76,20 +85,21 @@ def _weights(variance: Fraction) -> list[int]:
     for _ in range(math.ceil(_TAIL_SIGMAS * math.sqrt(variance))):
         weights.append(weights[-1] * ratio >> _PRECISION)
         ratio = ratio * ratio_of_ratios >> _PRECISION
-    return weights[:0:-1] + weights
+    return weights[:1] + [2 * weight for weight in weights[1:]]
 
 
 @functools.lru_cache(maxsize=16)
 def _table(variance: Fraction) -> _Table:
     weights = _weights(variance)
-    total, radius = sum(weights), len(weights) // 2
-    counts, remainders = zip(*(divmod(weight * _CELLS, total) for weight in weights), strict=True)
-    cells = np.full(_CELLS, _UNSETTLED, np.int16)
-    cells[: sum(counts)] = np.repeat(np.arange(-radius, radius + 1), counts)
-    *running, left_over = itertools.accumulate(remainders)
+    total = sum(weights)
+    counts = [weight * _CELLS // total for weight in weights[:256]]
+    cells = np.zeros(_CELLS, np.uint8)
+    cells[: sum(counts)] = np.repeat(np.arange(len(counts)), counts)
+    paired = itertools.zip_longest(weights, counts, fillvalue=0)
+    *running, left_over = itertools.accumulate(weight * _CELLS - count * total for weight, count in paired)
     edges = [(part << 128) // (left_over + 1) for part in running]
     high = np.array([edge >> 64 for edge in edges], np.uint64)
-    return _Table(cells, high, np.array([edge % (1 << 64) for edge in edges], np.uint64))
+    return _Table(cells, sum(counts), high, np.array([edge % (1 << 64) for edge in edges], np.uint64))
 
 
 @kernel
@@ -97,17 +107,32 @@ def _look_up(
     values: Ints,
     spacing: int,
     draws: NDArray[np.uint16],
-    cells: NDArray[np.int16],
+    cells: NDArray[np.uint8],
+    settled: int,
     unsettled: NDArray[np.uint32],
 ) -> int:
-    count = 0
-    for i in range(values.size):
-        cell = cells[draws[i]]
-        if cell == _UNSETTLED:
-            unsettled[np.uint64(count)] = i
-            count += 1
-        else:
-            values[i] += cell * spacing
+    """Adds the noise of the settled draws, lists the others, and returns how many those are."""
+    magnitudes = np.empty(_RING, np.uint8)
+    whole, count = values.size // LANES * LANES, 0
+    for at in range(-_LAG, whole, LANES):
+        ahead = at + _LAG
+        if ahead < whole:
+            for i in range(LANES):
+                cell = np.uint64(draws[np.uint64(ahead + i)] & _CELLS - 1)
+                magnitudes[np.uint64((ahead & _RING - 1) + i)] = cells[cell]
+        if at >= 0:
+            some = load(draws, at)
+            signs = cast(cast(some, np.int16), np.int32) >> 31
+            noise = cast(load(magnitudes, at & _RING - 1), np.int32) * spacing
+            store(values, at, load(values, at) + (noise ^ signs) - signs)
+            if largest(some & _CELLS - 1) >= settled:
+                for i in range(LANES):
+                    unsettled[np.uint64(count)] = at + i
+                    count += draws[np.uint64(at + i)] & _CELLS - 1 >= settled
+    for i in range(whole, values.size):
+        values[i] += cells[draws[i] & _CELLS - 1] * (spacing if draws[i] < _CELLS else -spacing)
+        unsettled[count] = i
+        count += draws[i] & _CELLS - 1 >= settled
     return count
 
 
@@ -115,20 +140,20 @@ def _look_up(
 def _settle(
     values: Ints,
     spacing: int,
+    draws: NDArray[np.uint16],
     unsettled: NDArray[np.uint32],
-    draws: NDArray[np.uint64],
+    more: NDArray[np.uint64],
     high: NDArray[np.uint64],
     low: NDArray[np.uint64],
 ) -> None:
+    """The magnitude of an unsettled draw is the count of running totals that its 128 bits reach."""
     for j in range(unsettled.size):
-        upper, lower = draws[2 * j], draws[2 * j + 1]
-        passed, span = 0, high.size
+        upper, lower = more[2 * j], more[2 * j + 1]
+        k, span = 0, high.size
         while span > 1:
             half = span >> 1
-            passed += half * (high[np.uint64(passed + half - 1)] < upper)
+            k += half * (high[np.uint64(k + half - 1)] < upper)
             span -= half
-        while passed < high.size and (
-            high[passed] < upper or (high[passed] == upper and low[passed] <= lower)
-        ):
-            passed += 1
-        values[unsettled[j]] += (passed - high.size // 2) * spacing
+        while k < high.size and (high[k] < upper or (high[k] == upper and low[k] <= lower)):
+            k += 1
+        values[unsettled[j]] += k * (spacing if draws[unsettled[j]] < _CELLS else -spacing)

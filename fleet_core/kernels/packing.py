@@ -8,9 +8,14 @@ from numpy.typing import NDArray
 
 from fleet_core.errors import ProtocolError
 from fleet_core.kernels.jit import kernel, readable
+from fleet_core.kernels.lanes import LANES, load, ramp, scatter, store
 
 Unsigned = NDArray[np.unsignedinteger[Any]]
 _Longs = NDArray[np.uint64]
+_Bytes = NDArray[np.uint8]
+
+_GROUP_BYTES = 8 * LANES
+_BATCH = 16 * LANES  # words closed before they are joined
 
 
 def packed_size(count: int, bits: int) -> int:
@@ -32,16 +37,13 @@ def pack(values: Unsigned, bits: int) -> bytes:
 
 def packed_view(values: Unsigned, bits: int) -> memoryview:
     """As `pack`, without the last copy. It may share memory with `values`."""
-    lanes = readable(values, narrowest(bits))
-    if bits == 8 * lanes.itemsize:
-        return lanes.view(np.uint8).data
-    whole, rest = divmod(lanes.nbytes, 8)
-    words = readable(lanes[: whole * 8 // lanes.itemsize].view(np.uint64), np.uint64)
-    last = int.from_bytes(lanes.view(np.uint8)[8 * whole : 8 * whole + rest].data, "little")
-    size = packed_size(lanes.size, bits)
-    out = np.empty(size // 8 + 3, np.uint64)
-    _pack(words, np.uint64(last), _plan(bits), out)
-    return out.view(np.uint8)[:size].data
+    narrow = readable(values, narrowest(bits))
+    if bits == 8 * narrow.itemsize:
+        return narrow.view(np.uint8).data
+    size = packed_size(narrow.size, bits)
+    out = np.empty(size + _GROUP_BYTES + 8, np.uint8)
+    _pack(narrow.view(np.uint8), _plan(bits), out)
+    return out[:size].data
 
 
 def unpack(data: bytes | memoryview, bits: int, count: int) -> Unsigned:
@@ -77,21 +79,31 @@ def _plan(bits: int) -> _Longs:
 
 
 @kernel
-def _pack(words: _Longs, last: np.uint64, plan: _Longs, out: _Longs) -> None:
-    used, width, upper0, gap0, upper1, gap1, upper2, gap2 = plan
-    position, pending = np.uint64(0), np.uint64(0)
-    for i in range(words.size + 1):
-        word = (words[i] if i < words.size else last) & used
-        word = word & ~upper0 | (word & upper0) >> gap0
-        word = word & ~upper1 | (word & upper1) >> gap1
-        word = word & ~upper2 | (word & upper2) >> gap2
-        filled = position & np.uint64(63)
-        pending |= word << filled
-        out[position >> np.uint64(6)] = pending
-        position += width
-        if filled + width >= np.uint64(64):
-            pending = word >> (np.uint64(64) - filled)
-    out[position >> np.uint64(6)] = pending
+def _pack(source: _Bytes, plan: _Longs, out: _Bytes) -> None:
+    used, width = plan[0], plan[1]
+    upper0, gap0, upper1, gap1, upper2, gap2 = plan[2], plan[3], plan[4], plan[5], plan[6], plan[7]
+    whole = source.size // _GROUP_BYTES * LANES
+    tail = np.zeros(_GROUP_BYTES, np.uint8)
+    for i in range(source.size - 8 * whole):
+        tail[i] = source[8 * whole + i]
+    words, last_words = source[: 8 * whole].view(np.uint64), tail.view(np.uint64)
+    closed = np.zeros(1 + _BATCH, np.uint64)
+    # A group fills whole bytes, so its words fall at the same places in every group.
+    starts = ramp(np.uint64) * width
+    places, shared = starts >> 3, starts & 7
+    for first in range(0, whole + 1, _BATCH):
+        stop = min(first + _BATCH, whole + 1)
+        for at in range(first, stop, LANES):
+            word = (load(words, at) if at < whole else load(last_words, 0)) & used
+            word = word & ~upper0 | (word & upper0) >> gap0
+            word = word & ~upper1 | (word & upper1) >> gap1
+            store(closed, 1 + at - first, word & ~upper2 | (word & upper2) >> gap2)
+        if width & 7:  # Then a word's first byte may also hold the top of the word before.
+            for at in range(first + (stop - first - 1) // LANES * LANES, first - 1, -LANES):
+                carried = (load(closed, at - first) << np.uint64(64) - width) >> 1 >> (shared ^ 63)
+                store(closed, 1 + at - first, load(closed, 1 + at - first) << shared | carried)
+        for at in range(first, stop, LANES):
+            scatter(out, at // 8 * np.int64(width), places, load(closed, 1 + at - first))
 
 
 @kernel

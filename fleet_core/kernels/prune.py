@@ -2,19 +2,21 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from fleet_core.arrays import Floats, Indices
 from fleet_core.kernels.jit import kernel, readable, writable
+from fleet_core.kernels.lanes import LANES, load, store
 
 MAX_SIZE = (1 << 31) - 1
 
 # Within a run of kept values, positions advance in fixed point. The error stays below 2**-31, and so below
 # the 1 / count that could move an index.
-_RUN = 128
-_POINT = 40
-_MAX_STRIDE = 1 << 15
+_RUN = 64
+_POINT = 42
+_MAX_STRIDE = 1 << 13  # a run of longer strides would overflow 64 bits
 
 
 @dataclass(frozen=True)
@@ -32,15 +34,15 @@ class Mask:
         if not 0 < self.keep <= 1 or not 0 <= self.size <= MAX_SIZE:
             raise ValueError(f"need keep in (0, 1] and a size below 2**31, not {self.keep} and {self.size}")
 
-    @property
+    @cached_property
     def count(self) -> int:
         """How many weights are kept. One IEEE 754 product, so the same on every platform."""
         return math.ceil(self.size * self.keep)
 
-    @property
+    @cached_property
     def offset(self) -> int:
         """Kept value j is weight `(j * size + offset) // count`."""
-        return int(self.turn) * self.count % max(self.size, 1)
+        return int(self.turn) * self.count % max(int(self.size), 1)
 
     def indices(self) -> Indices:
         """Positions of the kept weights, ascending."""
@@ -55,7 +57,7 @@ def prune(update: Floats, mask: Mask, residual: Floats | None, decay: float) -> 
     if residual is None:
         return flat.copy() if mask.count == mask.size else flat.take(mask.indices())
     kept = np.empty(mask.count, np.float32)
-    _prune(flat, writable(residual, np.float32), np.float32(decay), mask.offset, kept)
+    _prune(flat, writable(residual, np.float32), float(decay), mask.offset, kept)
     return kept
 
 
@@ -69,21 +71,24 @@ def spread(kept: Floats, mask: Mask) -> Floats:
 
 
 @kernel
-def _prune(update: Floats, residual: Floats, decay: np.float32, offset: int, kept: Floats) -> None:
+def _prune(update: Floats, residual: Floats, decay: float, offset: int, kept: Floats) -> None:
     size, count = update.size, kept.size
     if count == 0:
         return
     whole, part = divmod(size, count)
     run = _RUN if whole < _MAX_STRIDE else 1
     stride = np.uint64((whole << _POINT) + math.ceil(part / count * 2.0**_POINT) + 1)
-    done = 0
+    factor, done = np.float32(decay), 0
     for first in range(0, count, run):
         last = min(first + run, count)
         stop = size if last == count else (last * size + offset) // count
         # One stretch at a time, so that the gather below finds it still in the cache.
-        for i in range(done, stop):
-            residual[np.uint64(i)] = update[np.uint64(i)] + decay * residual[np.uint64(i)]
-        done = stop
+        while done < stop and done + LANES <= size:
+            store(residual, done, load(update, done) + load(residual, done) * factor)
+            done += LANES
+        while done < stop:
+            residual[done] = update[done] + residual[done] * factor
+            done += 1
         start, part = divmod(first * size + offset, count)
         position = np.uint64(math.ceil(part / count * 2.0**_POINT) + 1)
         for j in range(first, last):

@@ -5,7 +5,9 @@ reproducible and needs no state. It is not secret, and no privacy claim rests on
 """
 
 import hashlib
+import io
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +15,7 @@ from numpy.typing import NDArray
 from fleet_core.arrays import Floats, Ints, Words
 from fleet_core.errors import ProtocolError
 from fleet_core.kernels.jit import inlined, kernel, readable
+from fleet_core.kernels.lanes import LANES, cast, floor, largest, load, ramp, reinterpret, replace_nan, store
 from fleet_core.kernels.packing import Unsigned, narrowest, packed_size, packed_view, unpack
 
 BLOCK = 64  # values to a 16-bit scale: a quarter of a bit each
@@ -20,7 +23,9 @@ MAX_LIMIT = 1 << 30
 
 # Scales are bfloat16, the upper half of a float32.
 _INFINITE_SCALE = 0x7F80
-_LEAST_SCALE = 0x1000  # 2**-95: dividing 2**30 by a smaller one could overflow
+_LEAST_SCALE = 0x1000  # 2**-95: dividing 2**31 by a smaller one could overflow
+_CHUNK = 1 << 18  # values at a time, so that their codes stay in the cache
+_LAG = 4  # blocks between finding a scale and using it, so that the processor overlaps the two
 
 
 def quantized_size(count: int, bits: int) -> int:
@@ -31,13 +36,19 @@ def quantized_size(count: int, bits: int) -> int:
 def quantize(values: Floats, bits: int, seed: int) -> bytes:
     """Each block's scale, then each value as one of `2**bits` levels spaced evenly from -scale to scale."""
     _check_bits(bits)
-    flat = readable(values, np.float32)
+    flat, key = readable(values, np.float32), _key(seed)
     scales = np.empty(_blocks(flat.size), np.uint16)
-    codes = np.empty(flat.size, narrowest(bits))
-    _encode(flat, bits, _key(seed), scales, codes)
-    if scales.max(initial=0) >= _INFINITE_SCALE:
-        raise ValueError("cannot quantize values that are NaN, infinite or beyond 3.38e38")
-    return b"".join((scales.data, packed_view(codes, bits)))
+    codes = np.empty(min(scales.size * BLOCK, _CHUNK), narrowest(bits))
+    out = io.BytesIO(bytes(quantized_size(flat.size, bits)))  # hands its buffer over without a copy
+    out.seek(scales.nbytes)
+    for start in range(0, flat.size, _CHUNK):
+        chunk = flat[start : start + _CHUNK]
+        if _encode(chunk, start, bits, key, scales[start // BLOCK :], codes) >= _INFINITE_SCALE:
+            raise ValueError("cannot quantize values that are NaN, infinite or beyond 3.38e38")
+        out.write(packed_view(codes[: chunk.size], bits))
+    out.seek(0)
+    out.write(scales.data)
+    return out.getvalue()
 
 
 def dequantize(data: bytes, bits: int, count: int) -> Floats:
@@ -59,9 +70,9 @@ def round_to_grid(values: Floats, step: float, limit: int, seed: int) -> Ints:
     """`values / step`, rounded up or down at random without bias and clamped to +-limit. NaN gives 0."""
     if not 0 < step < math.inf or not 0 <= limit <= MAX_LIMIT:
         raise ValueError(f"need a positive, finite step and a limit from 0 to 2**30, not {step} and {limit}")
-    out = np.empty(values.size, np.int32)
+    out = np.empty(values.size + LANES, np.int32)
     _round(readable(values, np.float32), 1 / float(step), float(limit), _key(seed), out)
-    return out
+    return out[: values.size]
 
 
 def _blocks(count: int) -> int:
@@ -79,34 +90,59 @@ def _key(seed: int) -> Words:
 
 
 @inlined
-def _dither(position: int, key0: np.uint32, key1: np.uint32) -> np.uint32:
-    """32 random bits, of which the high ones are the best mixed. Casts keep the arithmetic in 32 bits."""
-    x = np.uint32(np.uint32(position) * np.uint32(0x9E3779B9) + key0)
-    x = np.uint32(np.uint32(x ^ x >> np.uint32(16)) * np.uint32(0x21F0AAAD))
-    return np.uint32(np.uint32(x ^ x >> np.uint32(15) ^ key1) * np.uint32(0x735A2D97))
+def _dither(position: int, key0: np.uint32, key1: np.uint32) -> Any:
+    """32 random bits for each lane from `position` on."""
+    x = ramp(np.uint32) * 0x9E3779B9 + (position * 0x9E3779B9 + key0)
+    x = (x ^ x >> 16) * 0x21F0AAAD
+    x = (x ^ x >> 15 ^ key1) * 0x735A2D97
+    return x ^ x >> 16
+
+
+@inlined
+def _padded_tail(values: Floats, width: int) -> Floats:
+    """What is left after the last whole group of `width` values, filled up with zeros."""
+    tail = np.zeros(width, np.float32)
+    for i in range(values.size % width):
+        tail[i] = values[values.size // width * width + i]
+    return tail
 
 
 @kernel
-def _encode(values: Floats, bits: int, key: Words, scales: NDArray[np.uint16], codes: Unsigned) -> None:
-    # Levels are found in fixed point, as a float32 would have too few bits left for the dither.
-    fraction, spare = np.uint32((31 - bits) & 31), np.uint32((bits + 1) & 31)
-    half = np.int32(((1 << bits) - 1) << (30 - bits))
+def _encode(
+    values: Floats, position: int, bits: int, key: Words, scales: NDArray[np.uint16], codes: Unsigned
+) -> int:
+    """Fills `scales` and `codes`, and returns the largest scale."""
+    # Levels are in fixed point with 16 bits of fraction, as a float32 would leave too few for the dither.
+    half = ((1 << bits) - 1) << 15
+    reach = np.float32(half * (1 - 2.0**-22))  # short of `half`, so that no rounding error passes it
     key0, key1 = key[0], key[1]
-    patterns = values.view(np.uint32)
-    for block in range(scales.size):
-        start = block * BLOCK
-        stop = min(start + BLOCK, values.size)
-        peak = np.uint32(0)
-        for i in range(start, stop):
-            peak = max(peak, np.uint32(patterns[np.uint64(i)] & np.uint32(0x7FFFFFFF)))
-        scale = max((np.int64(peak) + 0xFFFF) >> 16, _LEAST_SCALE)
-        scales[block] = scale if peak else 0
-        gain = np.float32(half) / np.uint32(scale << 16).view(np.float32)
-        for i in range(start, stop):
-            level = min(max(np.int32(values[np.uint64(i)] * gain), np.int32(-half)), half)
-            codes[np.uint64(i)] = (
-                np.uint32(level + half + np.int32(_dither(i, key0, key1) >> spare)) >> fraction
-            )
+    whole, blocks = values.size // BLOCK, (values.size + BLOCK - 1) // BLOCK
+    tail = _padded_tail(values, BLOCK)
+    gains = np.empty(blocks, np.float32)
+    top = 0
+    for block in range(-_LAG, blocks):
+        ahead = block + _LAG
+        if ahead < blocks:
+            peaks = cast(0, np.uint32)
+            for i in range(0, BLOCK, LANES):
+                some = load(values, ahead * BLOCK + i) if ahead < whole else load(tail, i)
+                peaks = max(peaks, reinterpret(some, np.uint32) & 0x7FFFFFFF)  # NaN comes out on top
+            peak = np.int64(largest(peaks))
+            scale = max(int(peak + 0xFFFF) >> 16, _LEAST_SCALE)
+            scales[np.uint64(ahead)] = scale if peak else 0
+            gains[np.uint64(ahead)] = reach / np.uint32(scale << 16).view(np.float32)
+            top = max(top, scale)
+        if block >= 0:
+            gain = gains[np.uint64(block)]
+            for pair in range(0, BLOCK, 2 * LANES):
+                dither = _dither(position + block * BLOCK + pair, key0, key1)
+                for i in range(0, 2 * LANES, LANES):
+                    at = block * BLOCK + pair + i
+                    some = load(values, at) if block < whole else load(tail, pair + i)
+                    level = cast(cast(some * gain, np.int32), np.uint32) + half
+                    store(codes, at, level + (dither & 0xFFFF) >> 16)
+                    dither = dither >> 16
+    return top
 
 
 @kernel
@@ -121,10 +157,10 @@ def _decode(codes: Unsigned, bits: int, scales: Floats, out: Floats) -> None:
 @kernel
 def _round(values: Floats, gain: float, limit: float, key: Words, out: Ints) -> None:
     key0, key1 = key[0], key[1]
-    for i in range(values.size):
-        steps = np.float64(values[i]) * gain
-        steps = steps if steps == steps else 0.0
-        steps = min(max(steps, -limit), limit)
-        below = np.floor(steps)
-        chance = np.float64(np.int32(_dither(i, key0, key1) >> np.uint32(1))) * 2.0**-31
-        out[i] = np.int32(below + (1.0 if chance < steps - below else 0.0))
+    tail = _padded_tail(values, LANES)
+    for at in range(0, values.size, LANES):
+        some = load(values, at) if at + LANES <= values.size else load(tail, 0)
+        steps = min(max(replace_nan(cast(some, np.float64) * gain, 0), -limit), limit)
+        # At most 2**30 and a fraction of 22 bits fit a float64, so a whole number is never rounded up.
+        steps = steps + cast(cast(_dither(at, key0, key1) >> 10, np.int32), np.float64) * 2.0**-22
+        store(out, at, floor(steps))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 T = TypeVar("T", bound=np.generic)
 
 _AES_BLOCK = 16
-_ZEROS = memoryview(bytes(1 << 16))  # small enough to stay in the processor's cache
+_ZEROS = memoryview(bytes(1 << 20))
 
 
 class KeyStream:
@@ -25,9 +25,12 @@ class KeyStream:
 
     def read(self, count: int, dtype: type[T] | np.dtype[T]) -> NDArray[T]:
         """The next `count` little-endian words, in a new writable array."""
-        size = count * np.dtype(dtype).itemsize
-        out = np.empty(size + _AES_BLOCK, np.uint8)  # `update_into` may ask for a spare block
-        target = out.data
-        for start in range(0, size, len(_ZEROS)):
-            self._encryptor.update_into(_ZEROS[: size - start], target[start:])
-        return out[:size].view(dtype)
+        out = np.empty(count, dtype)
+        self.fill(out)
+        return out
+
+    def fill(self, out: NDArray[T]) -> None:
+        """As `read`, into a flat, contiguous array that the caller uses again and again."""
+        target = out.view(np.uint8).data
+        for start in range(0, len(target), len(_ZEROS)):
+            self._encryptor.update_into(_ZEROS[: len(target) - start], target[start:])

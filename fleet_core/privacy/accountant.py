@@ -35,7 +35,7 @@ def rho_for(epsilon: float, delta: float) -> float:
 
 
 def discrete_sum_rho(sensitivity: float, sigma: float, shares: int, dimension: int) -> float:
-    """The rho of one release of `dimension` integers, each under `shares` discrete Gaussians of scale `sigma`.
+    """The rho of releasing `dimension` integers, each under `shares` discrete Gaussians of scale `sigma`.
 
     `sensitivity` is the most that one privacy unit can move the integers, in L2 norm and after rounding.
     """
