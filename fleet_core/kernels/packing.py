@@ -42,7 +42,7 @@ def packed_view(values: Unsigned, bits: int) -> memoryview:
         return narrow.view(np.uint8).data
     size = packed_size(narrow.size, bits)
     out = np.empty(size + _GROUP_BYTES + 8, np.uint8)
-    _pack(narrow.view(np.uint8), _plan(bits), out)
+    _pack(narrow.view(np.uint8), _plan(int(bits)), out)
     return out[:size].data
 
 
@@ -58,7 +58,7 @@ def unpack(data: bytes | memoryview, bits: int, count: int) -> Unsigned:
     stream[-2:] = 0
     stream.view(np.uint8)[:size] = np.frombuffer(data, np.uint8)
     words = np.empty(packed_size(count, 8 * dtype.itemsize) // 8 + 1, np.uint64)
-    _unpack(stream, _plan(bits), words)
+    _unpack(stream, _plan(int(bits)), words)
     return words.view(dtype)[:count]
 
 

@@ -35,7 +35,7 @@ def quantized_size(count: int, bits: int) -> int:
 
 def quantize(values: Floats, bits: int, seed: int) -> bytes:
     """Each block's scale, then each value as one of `2**bits` levels spaced evenly from -scale to scale."""
-    _check_bits(bits)
+    bits = _checked(bits)
     flat, key = readable(values, np.float32), _key(seed)
     scales = np.empty(_blocks(flat.size), np.uint16)
     codes = np.empty(min(scales.size * BLOCK, _CHUNK), narrowest(bits))
@@ -53,7 +53,7 @@ def quantize(values: Floats, bits: int, seed: int) -> bytes:
 
 def dequantize(data: bytes, bits: int, count: int) -> Floats:
     """The values that `quantize` stored. Their expectation over seeds is the original."""
-    _check_bits(bits)
+    bits = _checked(bits)
     size = quantized_size(count, bits)
     if count < 0 or len(data) != size:
         raise ProtocolError(f"{count} values quantized to {bits} bits take {size} bytes, not {len(data)}")
@@ -79,9 +79,10 @@ def _blocks(count: int) -> int:
     return -(-count // BLOCK)
 
 
-def _check_bits(bits: int) -> None:
+def _checked(bits: int) -> int:
     if not 2 <= bits <= 16:
         raise ValueError(f"bits must be from 2 to 16, not {bits}")
+    return int(bits)
 
 
 def _key(seed: int) -> Words:
