@@ -3,8 +3,6 @@
 Every output layer starts at zero, so an untrained model is exactly the last-value forecast.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
@@ -13,7 +11,7 @@ from model_export.recipe import Recipe
 BATCH_SIZE = 128
 LAGS = 12
 HORIZON = 12
-FEATURES = 106  # the device refuses a manifest that disagrees with the rows it builds
+FEATURES = 118  # the device refuses a manifest that disagrees with the rows it builds
 EMBEDDING = 8
 
 
@@ -32,20 +30,24 @@ def _embedding(sensors: int, width: int) -> nn.Embedding:
 
 
 class Mlp(nn.Module):
-    """A perceptron with skip connections over the features and the sensor's embedding."""
+    """A perceptron over the features and the sensor's embedding, which also gates linear forecasts.
 
-    def __init__(self, sensors: int, width: int = 96, depth: int = 2) -> None:
+    The gates let it choose by situation between, say, staying put and returning to the usual reading.
+    """
+
+    def __init__(self, sensors: int, width: int = 80) -> None:
         super().__init__()
         self.embedding = _embedding(sensors, EMBEDDING)
         self.entry = nn.Linear(FEATURES + EMBEDDING, width)
-        self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
+        self.middle = nn.Linear(width, width)
+        self.gate = nn.Linear(width, width)
+        self.direct = nn.Linear(FEATURES, width)
         self.head = _zeroed(width)
 
     def forward(self, features: Tensor, sensor: Tensor) -> Tensor:
         hidden = self.entry(torch.cat([features, self.embedding(sensor)], dim=1)).relu()
-        for layer in self.layers:
-            hidden = hidden + layer(hidden).relu()
-        change: Tensor = self.head(hidden)
+        hidden = hidden + self.middle(hidden).relu()
+        change: Tensor = self.head(hidden + self.gate(hidden).sigmoid() * self.direct(features))
         return change
 
 
@@ -73,7 +75,7 @@ class Gru(nn.Module):
         self.head = _zeroed(width)
 
     def forward(self, features: Tensor, sensor: Tensor) -> Tensor:
-        readings, marks, others = features.split([LAGS, LAGS, FEATURES - 2 * LAGS], dim=1)
+        readings, marks, others = torch.split(features, [LAGS, LAGS, FEATURES - 2 * LAGS], dim=1)
         _, state = self.gru(torch.stack([readings, marks], dim=2))
         hidden = self.join(torch.cat([state[0], others, self.embedding(sensor)], dim=1)).relu()
         change: Tensor = self.head(hidden)
@@ -85,36 +87,31 @@ def masked_l1(forecast: Tensor, change: Tensor, weight: Tensor) -> Tensor:
     return ((forecast - change).abs() * weight).mean()
 
 
-def _recipe(build: Callable[[int], nn.Module], sensors: int) -> Recipe:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)  # the same weights every time, so that exports can be cached
-        return Recipe(
-            module=build(sensors),
-            loss=masked_l1,
-            inputs={
-                "features": torch.randn(BATCH_SIZE, FEATURES),
-                "sensor": torch.arange(BATCH_SIZE) % sensors,
-            },
-            targets={"change": torch.randn(BATCH_SIZE, HORIZON), "weight": torch.rand(BATCH_SIZE, HORIZON)},
-            personal=("embedding",),
-            task="traffic",
-            settings={"sensors": sensors, "features": FEATURES, "horizon": HORIZON},
-        )
+def _recipe(module: nn.Module, sensors: int) -> Recipe:
+    return Recipe(
+        module=module,
+        loss=masked_l1,
+        inputs={"features": torch.randn(BATCH_SIZE, FEATURES), "sensor": torch.arange(BATCH_SIZE) % sensors},
+        targets={"change": torch.randn(BATCH_SIZE, HORIZON), "weight": torch.rand(BATCH_SIZE, HORIZON)},
+        personal=("embedding",),
+        task="traffic",
+        settings={"sensors": sensors, "features": FEATURES, "horizon": HORIZON},
+    )
 
 
 def mlp(sensors: int = 64) -> Recipe:
     """The default forecaster, for devices of up to `sensors` sensors."""
-    return _recipe(Mlp, sensors)
+    return _recipe(Mlp(sensors), sensors)
 
 
 def linear(sensors: int = 64) -> Recipe:
     """The smallest forecaster, for weak boards and strong privacy noise."""
-    return _recipe(Linear, sensors)
+    return _recipe(Linear(sensors), sensors)
 
 
 def gru(sensors: int = 64) -> Recipe:
     """A recurrent forecaster."""
-    return _recipe(Gru, sensors)
+    return _recipe(Gru(sensors), sensors)
 
 
 MODELS = {"traffic-mlp": mlp, "traffic-linear": linear, "traffic-gru": gru}

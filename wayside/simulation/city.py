@@ -90,7 +90,7 @@ def _measured(relative: Doubles, rng: np.random.Generator) -> Doubles:
     """Speeds in km/h as detectors give them: with noise, gaps, spikes, and one that sticks for a day."""
     sensors = relative.shape[1]
     free_kmh = np.repeat(rng.choice([80, 90, 100], len(ROADS)), SITES) + rng.normal(0, 3, sensors)
-    speeds = np.maximum(relative * free_kmh + rng.normal(0, 1.5, relative.shape), 2)
+    speeds: Doubles = np.maximum(relative * free_kmh + rng.normal(0, 1.5, relative.shape), 2)
     speeds[rng.integers(_STEPS, size=20), rng.integers(sensors, size=20)] = 255
     speeds[rng.random(speeds.shape) < 0.002] = np.nan
     for start in rng.integers(_STEPS, size=12):

@@ -21,7 +21,7 @@ def split_sensors(sensors: int, devices: int, graph: Floats | None) -> list[Indi
         raise InputError(f"there must be at least one device, not {devices}; raise --devices")
     if devices > sensors:
         raise InputError(
-            f"there are more devices ({devices}) than sensors ({sensors}); set --devices to {sensors} or fewer"
+            f"there are more devices ({devices}) than sensors ({sensors}); use --devices {sensors} or fewer"
         )
     if graph is None:
         return np.array_split(np.arange(sensors), devices)

@@ -61,7 +61,7 @@ def _stuck(column: Floats, step_s: int) -> Flags:
     """Readings that have not changed for too long. The start of such a run stands: nobody could know yet."""
     repeats = _run_lengths(np.concatenate([[False], column[1:] == column[:-1]]))
     patience = np.where(column == 0, STUCK_ZERO_S, STUCK_S) // step_s
-    return repeats >= np.maximum(patience, STUCK_LEAST_STEPS)
+    return np.asarray(repeats >= np.maximum(patience, STUCK_LEAST_STEPS))
 
 
 def _spikes(size: Floats, level: float, high: float) -> Flags:

@@ -55,7 +55,7 @@ def _jump_marks(clock: Clock, origins: Indices) -> Floats:
     first = np.searchsorted(stretch, stretch[origins], side="left")
     end = np.searchsorted(stretch, stretch[origins], side="right")
     shares = np.column_stack([1 - (origins - first) / LAGS, 1 - (end - origins) / HORIZON])
-    return np.maximum(shares, 0).astype(np.float32)
+    return np.asarray(np.maximum(shares, 0), np.float32)
 
 
 def _outside(series: Series, train_end: int) -> Floats:

@@ -83,7 +83,7 @@ class TrafficData:
         return self._examples(np.concatenate(drawn))
 
     def score(self, predict: Predict, limit: int) -> Score | None:
-        """The model's and the last value's MAE on validation windows. A NaN from the model scores infinity."""
+        """Validation MAE of the model and of the last value. A NaN from the model scores infinity."""
         total = len(self._validation)
         if min(total, limit) < 1:
             return None
@@ -156,7 +156,7 @@ class TrafficData:
 
 
 def _windows_with_targets(readings: Floats, origins: Indices) -> Indices:
-    """The windows with at least one target, each as the index of its origin in flattened `readings` (N, T)."""
+    """The windows that have a target, each as its origin's index in flattened `readings` (N, T)."""
     wanted = np.zeros(readings.shape, bool)
     known = np.isfinite(readings)
     for ahead in range(HORIZON):

@@ -6,7 +6,6 @@ feature is read.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 from numba import njit
@@ -15,23 +14,11 @@ from edge_agent.intake.series import Series
 from edge_agent.tasks.traffic.clock import SHARED_FEATURES, Clock, shared_features
 from edge_agent.tasks.traffic.neighbours import NEIGHBOURS, leading_sensors
 from edge_agent.tasks.traffic.scoring import HORIZON, LAGS
-from edge_agent.tasks.traffic.usual import fill_gaps, usual_readings
+from edge_agent.tasks.traffic.tracks import Track, build_tracks
 from fleet_core.arrays import Flags, Floats, Indices
 
 GAIN = 5.0  # model units in a level, which brings typical changes near 1
-USUAL_DAYS = 15
-USUAL_WEEKS = 5
-
-
-class Track(IntEnum):
-    """What is kept for each sensor and step, in levels."""
-
-    READING = 0  # with gaps filled
-    MISSING = 1
-    LOW = 2  # quantiles over days of the same kind: working day or weekend
-    USUAL = 3
-    HIGH = 4
-    WEEKLY = 5  # the median over the same day of the week
+_DISTRICT_LAGS = (6, 3, 2, 1)
 
 
 @dataclass(frozen=True)
@@ -54,10 +41,12 @@ LAYOUT = (
     Span(Track.LOW, (-1, 2, 5, 8, 11)),
     Span(Track.HIGH, (-1, 2, 5, 8, 11)),
     Span(Track.WEEKLY, (-2, -1, *_AHEAD)),
+    Span(Track.LATEST, (-1, 1, 3, 5, 7, 9, 11)),
+    Span(Track.DRIFT, (-1,), relative=False),
     *(Span(Track.READING, (-6, -3, -2, -1), whose) for whose in range(1, NEIGHBOURS + 1)),
     *(Span(Track.USUAL, (-1,), whose) for whose in range(1, NEIGHBOURS + 1)),
 )
-FEATURES = sum(len(span.offsets) for span in LAYOUT) + 1 + SHARED_FEATURES
+FEATURES = sum(len(span.offsets) for span in LAYOUT) + 1 + SHARED_FEATURES + len(_DISTRICT_LAGS)
 
 
 class Features:
@@ -68,22 +57,22 @@ class Features:
     ) -> None:
         """`readings` (N, T) are cleaned and in levels."""
         clock = Clock.of(series)
-        self._tracks = _tracks(readings, clock, train_end)
-        self._shared = shared_features(series, clock, train_end)
+        self._tracks = build_tracks(readings, clock, train_end)
         leaders = np.full((len(readings), NEIGHBOURS), -1)
+        district = np.zeros((readings.shape[1] + 1, len(_DISTRICT_LAGS)), np.float32)
         if not isolated:
             training = self._tracks[:, :, LAGS : LAGS + train_end]
-            leaders = leading_sensors(training[Track.READING], training[Track.USUAL], graph)
-        sensors = len(readings)
-        rows = np.column_stack([np.arange(sensors), leaders])
-        self._rows = rows
+            leaders = leading_sensors(training[:, Track.READING], training[:, Track.USUAL], graph)
+            district = _district_surprise(readings, self._tracks[:, Track.WEEKLY, LAGS:-HORIZON])
+        self._shared = np.hstack([shared_features(series, clock, train_end), district])
+        self._rows = np.column_stack([np.arange(len(readings)), leaders])
         cells = [(span, offset) for span in LAYOUT for offset in span.offsets]
         self._cells = np.array([(span.track, span.whose, LAGS + offset) for span, offset in cells])
         self._relative = np.array([span.relative for span, _ in cells])
 
     def last(self, sensors: Indices, origins: Indices) -> Floats:
         """(examples,): the cleaned reading before each origin, from which the model forecasts the change."""
-        return self._tracks[Track.READING, sensors, origins + LAGS - 1]
+        return np.asarray(self._tracks[sensors, Track.READING, origins + LAGS - 1])
 
     def rows(self, sensors: Indices, origins: Indices) -> Floats:
         """(examples, FEATURES). Whatever is unknown reads as 0."""
@@ -92,20 +81,13 @@ class Features:
         return out
 
 
-def _tracks(readings: Floats, clock: Clock, train_end: int) -> Floats:
-    """(tracks, N, LAGS + T + HORIZON)."""
-    sensors, steps = readings.shape
-    padded = np.full((len(Track), sensors, LAGS + steps + HORIZON), np.nan, np.float32)
-    padded[Track.MISSING] = 1
-    padded[Track.READING] = 1
-    tracks = padded[:, :, LAGS:]
-    tracks[Track.MISSING, :, :steps] = np.isnan(readings)
-    daily, weekly = tracks[Track.LOW : Track.HIGH + 1], tracks[Track.WEEKLY :]
-    usual_readings(readings, 2 * clock.slot + clock.weekend, USUAL_DAYS, train_end, (0.2, 0.5, 0.8), daily)
-    usual_readings(readings, 7 * clock.slot + clock.weekday, USUAL_WEEKS, train_end, (0.5,), weekly)
-    np.copyto(weekly[0], tracks[Track.USUAL], where=np.isnan(weekly[0]))
-    fill_gaps(readings, tracks[Track.WEEKLY], tracks[Track.READING])
-    return padded
+def _district_surprise(readings: Floats, usual: Floats) -> Floats:
+    """(T + 1, lags), by origin: the device's mean departure from the usual, as in rain or on a holiday."""
+    surprise = readings - usual
+    known = np.isfinite(surprise)
+    mean = surprise.sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
+    padded = np.concatenate([np.zeros(LAGS), 2 * GAIN * mean], dtype=np.float32)
+    return np.column_stack([padded[LAGS - lag : len(padded) + 1 - lag] for lag in _DISTRICT_LAGS])
 
 
 @njit(cache=True, nogil=True)
@@ -122,10 +104,10 @@ def _gather(
     width = len(cells)
     for example in range(len(sensors)):
         sensor, origin = sensors[example], origins[example]
-        last = tracks[0, sensor, origin + LAGS - 1]
+        last = tracks[sensor, Track.READING.value, origin + LAGS - 1]
         for cell in range(width):
             row = rows[sensor, cells[cell, 1]]
-            value = tracks[cells[cell, 0], row, origin + cells[cell, 2]]
+            value = tracks[row, cells[cell, 0], origin + cells[cell, 2]]
             if relative[cell]:
                 value = np.float32(GAIN) * (value - last)
             out[example, cell] = 0 if row < 0 or np.isnan(value) else value
