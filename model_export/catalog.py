@@ -116,7 +116,8 @@ def _beside(file: Path) -> Iterator[None]:
         sys.path.remove(str(folder))
         for name in set(sys.modules) - before:
             top = name.partition(".")[0]
-            if top not in before and ((folder / top).is_dir() or (folder / f"{top}.py").is_file()):
+            source = Path(getattr(sys.modules[name], "__file__", None) or "")
+            if top not in before and (source.is_relative_to(folder / top) or source == folder / f"{top}.py"):
                 del sys.modules[name]
 
 

@@ -17,9 +17,9 @@ from fleet_core.errors import InputError
 
 # The step graph flushes vanishing moments once a call. This many steps cannot take the rest down to
 # denormal numbers, which some processors handle a hundred times slower.
-MAX_STEPS_PER_CALL = 100
-MAX_DRAWS_PER_CALL = 1 << 19
-PREDICT_EXAMPLES_PER_CALL = 256  # bounds memory, and keeps activations in the cache
+STEPS_PER_CALL = 100
+DRAWS_PER_CALL = 1 << 19
+EXAMPLES_PER_CALL = 256  # bounds memory, and keeps activations in the cache
 
 Feeds = dict[str, NDArray[Any]]
 Seed = int | np.random.Generator | None
@@ -84,7 +84,7 @@ class Engine:
 
         steps, draws = count // batch_size, self.manifest.draws.at(batch_size)
         stream = _stream(seed, state.steps) if draws else None
-        total, most = 0.0, _steps_per_call(draws)
+        total, most = 0.0, _rows_per_call(STEPS_PER_CALL, draws)
         for first in range(0, steps, most):
             taken = min(most, steps - first)
             rows = slice(first * batch_size, (first + taken) * batch_size)
@@ -105,15 +105,15 @@ class Engine:
         arrays, count = self._arrays(batch, self.manifest.inputs)
         feeds: Feeds = {"weights": self._checked(weights)}
         predictions = np.empty((count, *self.manifest.output.shape), np.float32)
-        for first in range(0, count, PREDICT_EXAMPLES_PER_CALL):
-            rows = slice(first, first + PREDICT_EXAMPLES_PER_CALL)
+        for first in range(0, count, EXAMPLES_PER_CALL):
+            rows = slice(first, first + EXAMPLES_PER_CALL)
             predictions[rows] = self._run("infer", feeds | {name: arrays[name][rows] for name in arrays})[0]
         return predictions
 
     def clipped_gradient(self, weights: Floats, examples: Batch, clip: float, seed: Seed = None) -> Floats:
         """The sum of the examples' gradients on the shared weights, each clipped to L2 norm `clip`.
 
-        An example whose gradient is not finite adds nothing, so no record can move the sum by more than `clip`.
+        An example whose gradient is not finite adds nothing, so none can move the sum by more than `clip`.
         """
         if "clipped" not in self._graphs:
             raise InputError(f"{self.manifest.name} has no per-example step. Export it with --per-example")
@@ -123,7 +123,7 @@ class Engine:
         feeds: Feeds = {"weights": self._checked(weights), "clip": np.array(clip, np.float32)}
         draws = self.manifest.draws.at(1)
         stream = _stream(seed, 0) if draws else None
-        total, most = np.zeros(self._shared, np.float32), _steps_per_call(draws)
+        total, most = np.zeros(self._shared, np.float32), _rows_per_call(EXAMPLES_PER_CALL, draws)
         for first in range(0, count, most):
             feeds |= {name: array[first : first + most, None] for name, array in arrays.items()}
             if stream:
@@ -139,9 +139,9 @@ class Engine:
                         session = open_session(self._graphs[graph], self._threads, proximal)
                         self._sessions[graph, proximal] = session
             return self._sessions[graph, proximal].run(None, feeds)
-        except (*RUNTIME_ERRORS, ValueError) as error:
+        except RUNTIME_ERRORS as error:
             raise InputError(
-                f"{self.manifest.name}: its {graph} graph failed. Check that the model fits this data: {error}"
+                f"{self.manifest.name}: its {graph} graph failed. Check that it fits this data: {error}"
             ) from None
 
     def _checked(self, weights: Floats) -> Floats:
@@ -170,8 +170,8 @@ class Engine:
         return arrays, len(arrays[ports[0].feed])
 
 
-def _steps_per_call(draws: int) -> int:
-    return max(1, min(MAX_STEPS_PER_CALL, MAX_DRAWS_PER_CALL // max(draws, 1)))
+def _rows_per_call(most: int, draws: int) -> int:
+    return max(1, min(most, DRAWS_PER_CALL // max(draws, 1)))
 
 
 def _stream(seed: Seed, steps: int) -> np.random.SFC64:

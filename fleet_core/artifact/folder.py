@@ -65,8 +65,10 @@ def save_artifact(artifact: Artifact, folder: Path) -> None:
             for file, draft in drafts.items():
                 draft.replace(folder / file)
         finally:
-            for leftover in [*drafts.values(), *(folder / file for file in GRAPH_FILES.keys() - files)]:
-                leftover.unlink(missing_ok=True)
+            for draft in drafts.values():
+                draft.unlink(missing_ok=True)
+        for file in GRAPH_FILES.keys() - files:
+            (folder / file).unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"{folder}: cannot write there ({error.strerror}). Choose another folder") from None
 

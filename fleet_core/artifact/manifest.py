@@ -89,7 +89,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def size(self) -> int:
         """How many weights there are."""
-        return self.spans[-1].place.stop
+        return self.spans[-1].offset + self.spans[-1].size
 
     @property
     def shared(self) -> int:

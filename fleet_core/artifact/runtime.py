@@ -15,7 +15,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as _native
 # onnxruntime's exceptions share no base class of their own.
 RUNTIME_ERRORS: tuple[type[Exception], ...] = (
     RuntimeError,
-    UnicodeDecodeError,
+    ValueError,
     *(kind for kind in vars(_native).values() if isinstance(kind, type) and issubclass(kind, Exception)),
 )
 

@@ -38,9 +38,9 @@ def _screen(message: memoryview, kind: str, depth: int) -> None:
         holds = _FIELDS[kind].get(number)
         if holds is None:
             raise ValueError(_REASONS.get((kind, number), f"it has an unknown field ({number}) in a {kind}"))
-        if holds == _DOMAIN and payload not in (b"", b"ai.onnx"):
+        if holds == _DOMAIN and bytes(payload) not in (b"", b"ai.onnx"):
             raise ValueError(f"it uses the custom operator domain {bytes(payload[:40])!r}")
-        if holds == _OPERATOR and payload == b"Loop":
+        if holds == _OPERATOR and bytes(payload) == b"Loop":
             raise ValueError("it has a Loop, which might never end")
         if holds in _FIELDS:
             _screen(payload, holds, depth + 1)

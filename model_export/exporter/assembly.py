@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import torch
@@ -10,9 +10,11 @@ from torch import Tensor
 
 from fleet_core.artifact.folder import Artifact
 from fleet_core.artifact.manifest import Demand, GraphName, Manifest
-from model_export.exporter.batching import trace_program, trace_sizes
-from model_export.exporter.checking import check_artifact
-from model_export.exporter.graphs import clipped_graph, inference_graph, step_graph
+from fleet_core.errors import InputError
+from model_export.exporter.batching import Program, trace_program, trace_sizes
+from model_export.exporter.checking import check_artifact, clips_alike
+from model_export.exporter.clipping import factored_graph, scanned_graph
+from model_export.exporter.graphs import inference_graph, step_graph
 from model_export.exporter.subject import Subject
 from model_export.exporter.tracing import trace
 from model_export.recipe import Recipe
@@ -23,8 +25,7 @@ _STATE_COPIES = 15
 
 def export(recipe: Recipe, name: str, *, per_example: bool = False) -> Artifact:
     """The recipe's training step as an artifact. Raises InputError unless it agrees with autograd."""
-    with undisturbed():
-        subject = Subject(recipe, name)
+    with exporting(recipe, name) as subject:
         gradient = trace_program(subject, partial(_loss_and_gradients, subject))
         predict = trace_program(subject, partial(_prediction, subject))
         if predict.draws.at(1):
@@ -36,9 +37,7 @@ def export(recipe: Recipe, name: str, *, per_example: bool = False) -> Artifact:
             "infer": inference_graph(subject, predict),
         }
         if per_example:
-            if not subject.spans[0].shared:
-                raise subject.refusal("all its weights are personal, so there is no gradient to clip")
-            graphs["clipped"] = clipped_graph(subject, gradient)
+            graphs["clipped"] = _clipped_graph(subject, gradient)
         state_bytes = _STATE_COPIES * subject.weights.nbytes + sum(map(len, graphs.values()))
         manifest = Manifest(
             name=name,
@@ -60,8 +59,7 @@ def export(recipe: Recipe, name: str, *, per_example: bool = False) -> Artifact:
 
 def fingerprint(recipe: Recipe, name: str) -> str:
     """A hash of all that a recipe computes, wherever its code and constants came from."""
-    with undisturbed():
-        subject = Subject(recipe, name)
+    with exporting(recipe, name) as subject:
         described = (subject.spans, subject.inputs, subject.targets, recipe.task, dict(recipe.settings))
         digest = hashlib.sha256(repr((described, recipe.optimizer, recipe.weight_decay)).encode())
         digest.update(subject.weights.tobytes())
@@ -72,10 +70,33 @@ def fingerprint(recipe: Recipe, name: str) -> str:
 
 
 @contextmanager
-def undisturbed() -> Iterator[None]:
-    """Turns autograd on, and leaves the caller's random state as it was."""
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        yield
+def exporting(recipe: Recipe, name: str) -> Iterator[Subject]:
+    """Turns autograd on, keeps the caller's random state, and reports a failure of the model as bad input."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # on such small batches more threads only wait, and on a busy machine for long
+    try:
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            yield Subject(recipe, name)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"cannot export {name}: it fails on examples drawn from its own batch "
+            f"({type(error).__name__}: {error}). Check that it trains in PyTorch at any batch size"
+        ) from error
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _clipped_graph(subject: Subject, gradient: Program) -> bytes:
+    if not subject.shared:
+        raise subject.refusal("all its weights are personal, so there is no gradient to clip")
+    scanned = scanned_graph(subject, gradient)
+    # vmap raises RuntimeError for what it cannot batch, dropout included.
+    with suppress(InputError, RuntimeError):
+        if (factored := factored_graph(subject)) and clips_alike(subject, factored, scanned):
+            return factored
+    return scanned
 
 
 def _loss_and_gradients(

@@ -53,7 +53,8 @@ class Program:
 
 def trace_sizes(subject: Subject) -> tuple[int, int]:
     """Two batch sizes that cannot be mistaken for any of the model's own lengths."""
-    lengths = {length for item in (*subject.spans, *subject.ports) for length in item.shape}
+    shapes = [span.shape for span in subject.spans] + [port.shape for port in subject.ports]
+    lengths = {length for shape in shapes for length in shape}
     small, large, *_ = sorted(_PRIMES, key=lambda prime: prime in lengths)
     return small, large
 

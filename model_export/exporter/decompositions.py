@@ -12,6 +12,7 @@ from torch._decomp import decomposition_table
 
 aten = torch.ops.aten
 
+_Layout = tuple[Sequence[int], Sequence[int], Sequence[int], bool, Sequence[int], int]
 _NONE, _MEAN = 0, 1  # ATen's codes for a loss's reduction
 
 
@@ -67,9 +68,27 @@ def _layer_norm(
     return result if bias is None else result + bias, mean, scale
 
 
+def _group_norm(
+    value: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    examples: int,
+    channels: int,
+    positions: int,
+    groups: int,
+    epsilon: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    grouped = value.reshape(examples, groups, -1)
+    normal, mean, scale = _layer_norm(grouped, grouped.shape[2:], None, None, epsilon)
+    result = normal.view(examples, channels, positions)
+    result = result if weight is None else result * weight[:, None]
+    result = result if bias is None else result + bias[:, None]
+    return result.view(value.shape), mean[..., 0], scale[..., 0]
+
+
 def _variance(
     value: Tensor,
-    axes: Sequence[int] | None = None,
+    axes: list[int] | None = None,
     *,
     correction: float | None = None,
     keepdim: bool = False,
@@ -81,7 +100,7 @@ def _variance(
 
 def _variance_and_mean(
     value: Tensor,
-    axes: Sequence[int] | None = None,
+    axes: list[int] | None = None,
     *,
     correction: float | None = None,
     keepdim: bool = False,
@@ -115,7 +134,7 @@ def _convolution_backward(
         gradient, kernel, None, stride, padding, dilation, not is_transposed, spare, groups
     )
     # The kernel's gradient is a convolution too, in which examples play the part of channels.
-    by_channel = wide.unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
+    by_channel = torch.unflatten(wide, 1, (groups, -1)).transpose(0, 2).flatten(1, 2)
     of_kernel = aten.convolution(
         by_channel, narrow.transpose(0, 1), None, dilation, padding, stride, False, [0] * len(axes), groups
     ).transpose(0, 1)
@@ -123,6 +142,38 @@ def _convolution_backward(
         of_kernel = of_kernel.narrow(2 + axis, 0, kernel.shape[2 + axis])
     of_bias = gradient.sum([0, *(2 + axis for axis in axes)])
     return of_value if wanted[0] else None, of_kernel if wanted[1] else None, of_bias if wanted[2] else None
+
+
+def _pooling(
+    value: Tensor,
+    size: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    ceil_mode: bool = False,
+    count_padding: bool = True,
+    divisor: int | None = None,
+) -> tuple[Tensor, Tensor, _Layout]:
+    """Average pooling as a convolution of each channel: its kernel, its divisor and its other arguments."""
+    channels, window = value.shape[1], (size[0], size[-1])
+    kernel = torch.ones(channels, 1, *window)
+    layout = (stride or size, padding, [1], False, [0], channels)
+    if divisor or count_padding:
+        return kernel, torch.full((), float(divisor or window[0] * window[1])), layout
+    return kernel, aten.convolution(torch.ones(1, *value.shape[1:]), kernel, None, *layout), layout
+
+
+def _average_pool(value: Tensor, *options: Any) -> Any:
+    if value.ndim != 4 or any(options[3:4]):  # ceil_mode
+        return NotImplemented
+    kernel, divisor, layout = _pooling(value, *options)
+    return aten.convolution(value, kernel, None, *layout) / divisor
+
+
+def _average_pool_backward(gradient: Tensor, value: Tensor, *options: Any) -> Any:
+    if value.ndim != 4 or any(options[3:4]):
+        return NotImplemented
+    kernel, divisor, layout = _pooling(value, *options)
+    return _convolution_backward(gradient / divisor, value, kernel, None, *layout, (True, False, False))[0]
 
 
 def _stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -135,8 +186,11 @@ _OWN: dict[Any, Callable[..., Any]] = {
     aten.nll_loss_backward.default: _nll_loss_backward,
     aten.nll_loss2d_backward.default: _nll_loss_backward,
     aten.native_layer_norm.default: _layer_norm,
+    aten.native_group_norm.default: _group_norm,
     aten.var.correction: _variance,
     aten.var_mean.correction: _variance_and_mean,
     aten.convolution_backward.default: _convolution_backward,
+    aten.avg_pool2d.default: _average_pool,
+    aten.avg_pool2d_backward.default: _average_pool_backward,
     aten.stack.default: _stack,
 }

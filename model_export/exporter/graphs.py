@@ -1,4 +1,4 @@
-"""Builds an artifact's three graphs around the traced model. docs/artifacts.md lists their inputs."""
+"""Builds the step and inference graphs around the traced model. docs/artifacts.md lists their inputs."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,15 +13,17 @@ from model_export.exporter.blocks import Blocks
 from model_export.exporter.expression import Node, add_if, concat, constant, ints, op, placeholder, scan
 from model_export.exporter.optimizers import adam, sgd
 from model_export.exporter.subject import Subject
-from model_export.exporter.writing import write_model
+from model_export.exporter.writing import Output, write_model
 
 
 def inference_graph(subject: Subject, predict: Program) -> bytes:
-    weights = _vector("weights", subject.weights.size)
+    weights = vector("weights", subject.weights.size)
     batch = [placeholder(port.dtype, ["batch", *port.shape], port.feed) for port in subject.inputs]
     parameters = Blocks(subject.spans).cut(weights)
     (prediction,) = predict.apply(parameters, batch, axis_length(batch[0], 0))
-    return write_model([weights, *batch], {"prediction": prediction})
+    return write_model(
+        [weights, *batch], [Output("prediction", prediction, ["batch", *subject.output.shape])]
+    )
 
 
 def step_graph(subject: Subject, gradient: Program) -> bytes:
@@ -30,10 +32,10 @@ def step_graph(subject: Subject, gradient: Program) -> bytes:
     rate = placeholder(np.float32, [], "learning_rate")
     numbers = placeholder(np.float64, ["steps"], "step_numbers")
     optimizer = (adam if recipe.optimizer == "adam" else sgd)(rate, numbers, recipe.weight_decay)
-    vectors = {name: _vector(name, subject.weights.size) for name in ("weights", *optimizer.moments)}
-    anchor = _vector("anchor", sum(span.size for span in subject.spans if span.shared))
+    vectors = {name: vector(name, subject.weights.size) for name in ("weights", *optimizer.moments)}
+    anchor = vector("anchor", subject.shared)
     proximal = placeholder(np.float32, [PROXIMAL_AXIS], "proximal")
-    rows = _Rows(subject.ports, gradient, "batch")
+    rows = Rows(subject.ports, gradient, "batch")
 
     states = [blocks.placeholders() for _ in vectors]
     loss, *gradients = rows.apply(blocks.unpack(states[0]))
@@ -41,44 +43,26 @@ def step_graph(subject: Subject, gradient: Program) -> bytes:
     updated = [optimizer.update(*block) for block in zip(pulled, *states, strict=True)]
 
     weights, *moments = vectors.values()
-    starts = [blocks.pack(blocks.cut(vector)) for vector in (weights, *map(_flushed, moments))]
+    starts = [blocks.pack(blocks.cut(flat)) for flat in (weights, *map(_flushed, moments))]
     first = {
         state: start for pair in zip(states, starts, strict=True) for state, start in zip(*pair, strict=True)
     }
-    following = [node for vector in zip(*updated, strict=True) for node in vector]
+    following = [node for nodes in zip(*updated, strict=True) for node in nodes]
     *last, losses = scan(first, rows.arrays | optimizer.schedule, [*following, loss])
     count = len(states[0])
-    results = {
-        f"new_{name}": blocks.join(last[index * count : (index + 1) * count])
+    outputs = [
+        Output(f"new_{name}", blocks.join(last[index * count : (index + 1) * count]), subject.weights.shape)
         for index, name in enumerate(vectors)
-    }
+    ]
     inputs = [*vectors.values(), rate, numbers, anchor, proximal, *rows.arrays.values()]
-    return write_model(inputs, results | {"losses": losses})
-
-
-def clipped_graph(subject: Subject, gradient: Program) -> bytes:
-    """Sums clipped gradients one example at a time, so that memory does not grow with their number."""
-    weights, clip = _vector("weights", subject.weights.size), placeholder(np.float32, [], "clip")
-    shared = [span for span in subject.spans if span.shared]
-    blocks, rows = Blocks(shared), _Rows(subject.ports, gradient, 1)
-    _, *gradients = rows.apply(Blocks(subject.spans).cut(weights))
-    parts = blocks.pack(gradients[: len(shared)])
-    norm = op("Sqrt", op("Sum", *(op("ReduceSumSquare", part, keepdims=0) for part in parts)))
-    factor = clip / op("Max", norm, clip)
-
-    sums = blocks.placeholders()
-    finite = op("Less", norm, np.inf)  # false for NaN too
-    added = add_if(finite, sums, factor, lambda scale: [part * scale for part in parts])
-    zeros = [op("Expand", 0.0, ints(total.attributes["shape"])) for total in sums]
-    last = scan(dict(zip(sums, zeros, strict=True)), rows.arrays, added)
-    return write_model([weights, clip, *rows.arrays.values()], {"gradient": blocks.join(last)})
+    return write_model(inputs, [*outputs, Output("losses", losses, ["steps"])])
 
 
 def axis_length(array: Node, axis: int) -> Node:
     return op("Gather", op("Shape", array), constant(axis, np.int64))
 
 
-class _Rows:
+class Rows:
     """The inputs that a scan takes one row of at each step: the batch, and the random numbers."""
 
     def __init__(self, ports: Sequence[Port], program: Program, batch_size: int | str) -> None:
@@ -97,7 +81,7 @@ class _Rows:
         return self._program.apply(parameters, self._batch, size, self._draws)
 
 
-def _vector(name: str, size: int) -> Node:
+def vector(name: str, size: int) -> Node:
     return placeholder(np.float32, [size], name)
 
 

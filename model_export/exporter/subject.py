@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, get_args
@@ -26,23 +27,18 @@ class Subject:
         self.ports = self.inputs + self.targets
         self._examples = [tensor.detach() for tensor in (*recipe.inputs.values(), *recipe.targets.values())]
         self._check_recipe()
-        try:
-            self._module = copy.deepcopy(recipe.module)
-            trained = self._trained()
-            output = self.predict({}, self.batch(3)).detach()
-        except InputError:
-            raise
-        except Exception as error:
-            raise self.refusal(
-                f"the model fails on examples drawn from its own batch ({type(error).__name__}: {error}). "
-                "The first axis of every input and target must count examples, and take any length"
-            ) from error
+        self.example_count = len(self._examples[0])
+        self._module = copy.deepcopy(recipe.module)
+        trained = self._trained()
+        output = self.predict({}, self.batch(3)).detach()
         if output.shape[:1] != (3,):
             raise self.refusal(
                 f"its output for 3 examples has shape {tuple(output.shape)}. Put examples first"
             )
         self.output = Port("prediction", "float32", tuple(output.shape[1:]))
         self.spans = self._lay_out(trained)
+        self.shared_spans = [span for span in self.spans if span.shared]
+        self.shared = sum(span.size for span in self.shared_spans)
         self.weights: Floats = np.concatenate([trained[s.name].detach().numpy().ravel() for s in self.spans])
         if not np.isfinite(self.weights).all():
             raise self.refusal("some initial weights are not finite. Initialize every parameter")
@@ -97,10 +93,11 @@ class Subject:
             raise self.refusal("give at least one input, and name the targets differently from the inputs")
         if len({len(tensor) for tensor in self._examples}) > 1:
             raise self.refusal("its inputs and targets hold different numbers of examples. Make them agree")
-        if recipe.optimizer not in ("adam", "sgd") or not recipe.weight_decay >= 0:
+        if recipe.optimizer not in ("adam", "sgd") or not 0 <= recipe.weight_decay < math.inf:
             raise self.refusal("choose the optimizer 'adam' or 'sgd', and a weight decay of zero or more")
-        if not all(type(value) in (int, float, str) for value in recipe.settings.values()):
-            raise self.refusal("each of its settings must be a plain int, float or str")
+        for key, value in recipe.settings.items():
+            if not (type(value) in (int, str) or (type(value) is float and math.isfinite(value))):
+                raise self.refusal(f"its setting {key!r} is {value!r}. Give a plain int, str or finite float")
 
     def _trained(self) -> dict[str, Tensor]:
         """The parameters that the loss depends on. A tied one appears once."""
@@ -109,10 +106,9 @@ class Subject:
         }
         if odd := [name for name, one in free.items() if one.dtype != torch.float32]:
             raise self.refusal(f"parameter {odd[0]!r} is not float32. Call .float() on the module")
-        before = {name: one.clone() for name, one in self._module.state_dict(keep_vars=True).items()}
-        before |= {name: buffer.clone() for name, buffer in self._module.named_buffers()}
+        before = {name: one.detach().clone() for name, one in self._state()}
         loss = self.loss({}, self.batch(3))
-        for name, now in (*self._module.named_buffers(), *self._module.named_parameters()):
+        for name, now in self._state():
             if name in before and not torch.equal(before[name].nan_to_num(), now.nan_to_num()):
                 raise self.refusal(
                     f"{name!r} changes in the forward pass, and an artifact has no state but its weights. "
@@ -122,6 +118,9 @@ class Subject:
             raise self.refusal("its loss depends on no trainable parameter. Check requires_grad and detach()")
         gradients = torch.autograd.grad(loss, list(free.values()), allow_unused=True)
         return {name: free[name] for name, found in zip(free, gradients, strict=True) if found is not None}
+
+    def _state(self) -> list[tuple[str, Tensor]]:
+        return [*self._module.named_buffers(), *self._module.named_parameters()]
 
     def _lay_out(self, trained: Mapping[str, Tensor]) -> tuple[Span, ...]:
         aliases = dict(self._module.named_parameters(remove_duplicate=False))

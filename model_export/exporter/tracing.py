@@ -6,6 +6,7 @@ never sees a tensor change in place.
 
 import hashlib
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -34,6 +36,9 @@ from model_export.exporter.expression import (
 from model_export.exporter.lowering import RULES, Traced
 from model_export.exporter.lowering.rules import cast, numpy_type
 from model_export.exporter.subject import Subject
+
+# Otherwise each write in place is first rehearsed on shapes alone, by code that takes seconds to import.
+os.environ.setdefault("TORCH_DISABLE_FUNCTIONALIZATION_META_REFERENCE", "1")
 
 DRAW_LEVELS = 1 << 16
 UNSUPPORTED = "#unsupported"
@@ -61,6 +66,11 @@ class Trace:
 
 
 class LightMode(TorchDispatchMode):
+    """Sees each operator as PyTorch runs it."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """Nothing here is compiled, and shielding a mode from the compiler takes seconds to import it."""
@@ -76,7 +86,7 @@ def trace(subject: Subject, function: Function, batch_size: int) -> Trace:
     parameters, batch = subject.parameters(subject.weights), subject.batch(batch_size)
     recorder = _Recorder(subject)
     given = [recorder.watch(tensor) for tensor in (*parameters.values(), *batch)]
-    with _functional(), recorder:
+    with _functional(), recorder, _PythonCalls(subject):
         wrapped = {
             name: torch._to_functional_tensor(one).requires_grad_() for name, one in parameters.items()
         }
@@ -98,6 +108,7 @@ class _Recorder(LightMode):
         self.sites: dict[Node, int] = {}  # a placeholder for each random tensor, and its size
         self.tensor_bytes = 0
         self._subject = subject
+        self._spelling: list[object] = []  # the operators being decomposed, outermost first
         self._nodes: dict[Tensor, Node] = {}  # tensors hash by identity
 
     def watch(self, tensor: Tensor) -> Node:
@@ -113,12 +124,14 @@ class _Recorder(LightMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = func.__name__ if func.namespace == "aten" else str(func)
-        rule = RULES.get(name) or RULES.get(name.partition(".")[0]) or self._random_rule(name)
+        rule = RULES.get(name) or RULES.get(name.rpartition(".")[0]) or self._random_rule(name)
         if not rule and name != "_local_scalar_dense.default":
+            self._spelling.append(func)
             with self:
-                spelled = decomposition(func) or func.decompose
-                if (out := spelled(*args, **kwargs)) is not NotImplemented:
-                    return out
+                out = (decomposition(func) or func.decompose)(*args, **kwargs)
+            self._spelling.pop()
+            if out is not NotImplemented:
+                return out
         out = func(*args, **kwargs)
         arguments, options = tree_map_only(Tensor, self.traced, (args, kwargs))
         tensors = [one for one in tree_leaves(out) if isinstance(one, Tensor)]
@@ -135,17 +148,14 @@ class _Recorder(LightMode):
             made = rule(out, *arguments, **options)
         except NotImplementedError as case:
             # It is an error only if a result turns out to depend on it.
-            made = [op(UNSUPPORTED, name=f"{func} {case}".strip())] * len(tensors)
+            made = [op(UNSUPPORTED, name=f"{[*self._spelling, func][0]} {case}".strip())] * len(tensors)
         self._nodes.update(zip(tensors, [made] if isinstance(made, Node) else made, strict=True))
         self.tensor_bytes += 0 if func.is_view else sum(tensor.nbytes for tensor in tensors)
         return out
 
     def _refuse_branching(self, name: str, arguments: Sequence[Node]) -> None:
         if arguments and any(node.kind in (INPUT, UNSUPPORTED) for node in ordered(arguments)):
-            raise self._subject.refusal(
-                f"it reads a tensor's value in Python (aten.{name}), as `if`, `.item()` and `float()` do. "
-                "A graph cannot follow that: use torch.where"
-            )
+            raise _read_in_python(self._subject, f"aten.{name}")
 
     def _random_rule(self, name: str) -> Callable[..., Node] | None:
         return {"bernoulli.p": self._bernoulli, "rand.default": self._uniform}.get(name.replace("_like", ""))
@@ -164,6 +174,30 @@ class _Recorder(LightMode):
         return cast((self._numbers(out) + 0.5) * (1 / DRAW_LEVELS), out.dtype)
 
 
+class _PythonCalls(TorchFunctionMode):
+    """Catches the calls that would look at a tensor's memory without passing the recorder."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.numpy, Tensor.tolist, Tensor.__array__) and torch._is_functional_tensor(args[0]):
+            raise _read_in_python(self._subject, f".{func.__name__}()")
+        return (self._one_hot if func is torch.nn.functional.one_hot else func)(*args, **(kwargs or {}))
+
+    def _one_hot(self, input: Tensor, num_classes: int = -1) -> Tensor:
+        if num_classes < 0:
+            raise self._subject.refusal("the width of one_hot would depend on the data. Give num_classes")
+        return (input.unsqueeze(-1) == torch.arange(num_classes)).long()
+
+
+def _read_in_python(subject: Subject, how: str) -> InputError:
+    return subject.refusal(
+        f"it reads a tensor's value in Python ({how}), as `if`, .item() and .numpy() do. "
+        "A graph cannot follow that: keep to tensors, and choose with torch.where"
+    )
+
+
 _FUNCTIONALIZE = torch._C.DispatchKeySet(torch._C.DispatchKey.Functionalize)
 
 
@@ -176,7 +210,7 @@ def _unsupported(subject: Subject, operator: str) -> InputError:
 def _unwrapped(tensor: Tensor) -> Tensor:
     if not torch._is_functional_tensor(tensor):
         return tensor
-    torch._sync(tensor)
+    torch._functionalize_sync(tensor)
     return torch._from_functional_tensor(tensor)
 
 
@@ -185,7 +219,7 @@ def _functional() -> Iterator[None]:
     torch._enable_functionalization(reapply_views=True)
     try:
         # Otherwise the gradient of a write into a view is spelled in strides, which ONNX does not have.
-        with torch.autograd._force_original_view_tracking(True):
+        with torch.autograd.grad_mode._force_original_view_tracking(True):
             yield
     finally:
         torch._disable_functionalization()

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -14,14 +14,24 @@ OPSET = 18
 IR_VERSION = 8
 
 
+class Output(NamedTuple):
+    """A float32 result of a model."""
+
+    name: str
+    node: Node
+    shape: Sequence[int | str]
+
+
 def write_model(
-    inputs: Sequence[Node], results: Mapping[str, Node], parameters: Mapping[Node, str] = {}
+    inputs: Sequence[Node], outputs: Sequence[Output], parameters: Mapping[Node, str] = {}
 ) -> bytes:
-    """A model with the given placeholders as inputs, and float32 results. `parameters` names constants."""
+    """A model with the given placeholders as inputs. `parameters` gives names to some of its constants."""
     names = {node: [node.attributes["name"]] for node in inputs} | {n: [p] for n, p in parameters.items()}
     fresh = (np.base_repr(number, 36) for number in itertools.count())
-    graph = _graph(inputs, list(results.values()), names, fresh, list(results))
+    graph = _graph(inputs, [one.node for one in outputs], names, fresh, [one.name for one in outputs])
     graph.initializer.extend(numpy_helper.from_array(node.value, name) for node, name in parameters.items())
+    for declared, output in zip(graph.output, outputs, strict=True):
+        declared.type.CopyFrom(helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, output.shape))
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
     return bytes(model.SerializeToString())
 

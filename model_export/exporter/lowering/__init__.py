@@ -3,4 +3,7 @@
 from model_export.exporter.lowering import algebra, elementwise, indexing, shapes
 from model_export.exporter.lowering.rules import RULES, Traced
 
+# PyTorch's decompositions sometimes call these primitives, which mean what their namesakes do.
+RULES.update({f"prims.{name}": RULES[name] for name in ("add", "sub", "mul", "div", "sum", "where", "rsqrt")})
+
 __all__ = ["RULES", "Traced", "algebra", "elementwise", "indexing", "shapes"]

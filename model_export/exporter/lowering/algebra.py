@@ -1,5 +1,6 @@
 """Matrix products, convolutions and reductions."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -89,13 +90,30 @@ def _reduce(
 
 
 _REDUCTIONS = {
-    "ReduceSum": ("sum",),
     "ReduceMean": ("mean",),
     "ReduceProd": ("prod",),
     "ReduceMax": ("amax", "max.default", "any"),
     "ReduceMin": ("amin", "min.default", "all"),
 }
 RULES.update({name: partial(_reduce, kind) for kind, names in _REDUCTIONS.items() for name in names})
+
+
+@lowers("sum")
+def _sum(out: Tensor, value: Traced, axes: Axes = None, keep: bool = False, **options: Any) -> Node:
+    leading = sorted(axis % max(value.rank, 1) for axis in axes) if isinstance(axes, Sequence) else []
+    if (
+        out.dtype != torch.float32
+        or not 0 < len(leading) < value.rank
+        or leading != list(range(len(leading)))
+    ):
+        return _reduce("ReduceSum", out, value, axes, keep)
+    # A bias's gradient. As a product with ones it runs several times faster than as ReduceSum.
+    rows = math.prod(value.shape[: len(leading)])
+    ones = op("Expand", 1.0, ints([rows, 1]))
+    matrix = (
+        reshape(typed(value, out.dtype), [rows, out.numel()]) if value.rank > 2 else typed(value, out.dtype)
+    )
+    return reshape(op("Gemm", ones, matrix, transA=1, transB=0), out.shape)
 
 
 def _place_of(kind: str, out: Tensor, value: Traced, axis: int | None = None, keep: bool = False) -> Node:

@@ -68,6 +68,8 @@ def _scaled(value: Operand, alpha: float, dtype: torch.dtype) -> Node:
 
 @lowers("add")
 def _add(out: Tensor, left: Operand, right: Operand, alpha: float = 1) -> Node:
+    if isinstance(right, Traced) and right.node.kind == "Neg" and right.dtype == out.dtype and alpha == 1:
+        return typed(left, out.dtype) - right.node.inputs[0]
     kind = "Or" if out.dtype == torch.bool else "Add"
     return op(kind, typed(left, out.dtype), _scaled(right, alpha, out.dtype))
 
@@ -112,6 +114,11 @@ def _remainder(out: Tensor, left: Operand, right: Operand) -> Node:
     return typed(left, out.dtype) - _divide(out, left, right, "floor") * typed(right, out.dtype)
 
 
+@lowers("fmod")
+def _truncated_remainder(out: Tensor, left: Operand, right: Operand) -> Node:
+    return op("Mod", typed(left, out.dtype), typed(right, out.dtype), fmod=1)
+
+
 @lowers("pow")
 def _power(out: Tensor, base: Operand, exponent: Operand) -> Node:
     node = typed(base, out.dtype)
@@ -151,8 +158,8 @@ def _where(out: Tensor, condition: Traced, chosen: Operand, other: Operand) -> N
     return op("Where", condition.node, typed(chosen, out.dtype), typed(other, out.dtype))
 
 
-@lowers("_to_copy")
-def _convert(out: Tensor, value: Traced, **placement: Any) -> Node:
+@lowers("_to_copy", "prims.convert_element_type")
+def _convert(out: Tensor, value: Traced, *dtype: torch.dtype, **placement: Any) -> Node:
     return typed(value, out.dtype)
 
 

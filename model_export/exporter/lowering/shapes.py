@@ -13,6 +13,7 @@ from model_export.exporter.lowering.rules import Operand, Traced, cast, filled, 
 
 @lowers("alias", "clone", "detach", "lift_fresh", "lift_fresh_copy")
 @lowers("view", "_unsafe_view", "view_copy", "squeeze", "unsqueeze")
+@lowers("prims.view_of", "prims.squeeze", "prims.split_dim", "prims.collapse_view", "prims.reshape")
 def _view(out: Tensor, value: Traced, *arguments: Any, **placement: Any) -> Node:
     if out.dtype != value.dtype:
         raise NotImplementedError("to another type")
@@ -46,6 +47,12 @@ def _range(out: Tensor, *bounds: float, **placement: Any) -> Node:
 @lowers("expand")
 def _expand(out: Tensor, value: Traced, *arguments: Any, **options: Any) -> Node:
     return value.node if value.shape == out.shape else op("Expand", value.node, ints(out.shape))
+
+
+@lowers("prims.broadcast_in_dim")
+def _broadcast(out: Tensor, value: Traced, shape: Sequence[int], axes: Sequence[int]) -> Node:
+    lengths = dict(zip(axes, value.shape, strict=True))
+    return op("Expand", shaped(value, [lengths.get(axis, 1) for axis in range(out.ndim)]), ints(shape))
 
 
 @lowers("repeat")
@@ -95,7 +102,12 @@ def _slice(
 ) -> Node:
     if value.shape == out.shape:
         return value.node
-    return _cut(value.node, axis, *slice(start, end, step).indices(value.shape[axis]))
+    node, bounds = value.node, slice(start, end, step).indices(value.shape[axis])
+    if node.kind == "Gemm" and len(node.inputs) == 2 and axis % 2:
+        # Of the gradient of a concatenation, often only an embedding's few columns are wanted.
+        left, right = node.inputs
+        return op("Gemm", left, _cut(right, 1 - node.attributes["transB"], *bounds), **node.attributes)
+    return _cut(node, axis, *bounds)
 
 
 @lowers("select")
