@@ -1,0 +1,1 @@
+"""The parts of `bench step`: its workloads and its peers."""

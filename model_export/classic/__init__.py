@@ -1,0 +1,1 @@
+"""The classic onnxruntime-training set, for native Android and iOS apps."""
