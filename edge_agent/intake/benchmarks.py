@@ -1,4 +1,4 @@
-"""The `.npz` layout of PeMS03 to PeMS08 and the `.h5` layout of METR-LA and PEMS-BAY. Nothing is unpickled."""
+"""The `.npz` layout of PeMS03 to PeMS08 and the `.h5` of METR-LA and PEMS-BAY, without unpickling."""
 
 import io
 import zipfile
@@ -18,6 +18,7 @@ from edge_agent.intake.table import listing
 from fleet_core.arrays import Floats
 from fleet_core.errors import InputError
 
+_TOP_SPEED = 160
 _PEMS_CHANNELS = ("flow", "occupancy", "speed")
 
 
@@ -34,7 +35,7 @@ def load_array(source: Source) -> NDArray[Any]:
     except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         if "pickle" in str(error):
             raise InputError(
-                f"{source.place}: holds pickled objects, which can run code when opened. Save an array of numbers"
+                f"{source.place}: holds pickled objects, which can run code. Save an array of numbers"
             ) from None
         raise damaged(source.place, error) from None
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiub" or not array.size:
@@ -71,7 +72,7 @@ def read_arrays(source: Source, settings: DataSettings) -> Readings:
 
 
 def read_hdf5(source: Source, settings: DataSettings) -> Readings:
-    """A data frame in pandas' fixed layout, read as plain arrays, since pandas would unpickle its attributes."""
+    """A data frame in pandas' fixed layout, read as plain arrays: pandas would unpickle attributes."""
     h5py = need("h5py", source)
 
     def member(group: Any, name: str) -> Any:
@@ -100,7 +101,7 @@ def read_hdf5(source: Source, settings: DataSettings) -> Readings:
             order = [ids.index(name) for name in array("axis0").tolist()]
             values = np.hstack([array(f"{block}_values") for block in blocks])[:, order]
             ticks, attributes = array("axis1").astype(np.int64), frame["axis1"].attrs
-            timed, in_utc = b"datetime" in bytes(attributes.get("kind", b"datetime")), "tz" in attributes
+            timed, in_utc = "datetime" in str(attributes.get("kind", "datetime")), "tz" in attributes
             if len(ticks) != len(values) or len(set(order)) != len(order):
                 raise KeyError("axis1")
     except OSError as error:
@@ -121,6 +122,9 @@ def read_hdf5(source: Source, settings: DataSettings) -> Readings:
     )
     quantity = vocabulary.quantity(settings.value or keys[0])
     readings = _as_readings(values, source, settings)
+    if not (quantity or settings.quantity or (readings > _TOP_SPEED).any()):
+        notes.append("The readings are taken for speeds, as in METR-LA. If they are not, set data.quantity.")
+        quantity = "speed"
     return Readings(
         source.place, sensors, side_by_side(len(sensors)), readings, stamps, quantity, wide=True, notes=notes
     )

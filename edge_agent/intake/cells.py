@@ -35,6 +35,7 @@ _CLOCK = re.compile(
     r" ?(?:([ap])\.?m\b\.?)?"
     r"(?: ?(z|utc|gmt)\b)?(?: ?([+-]\d\d)(?::?(\d\d))?$)?"
 )
+_DATE_THEN_CLOCK = re.compile(r"([\d./-]{6,10})[ T](\d\d?:[\d:.]+(?:Z| [AP]M|\+[\d:]+)?)")
 _SPAN_END = re.compile(r"( - | ?\u2013 ?| to | bis )\d\d?:\d\d.*$")
 _WEEKDAY = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|(?<=\d)t\b|\buhr\b")
 _FORMATS = {
@@ -71,6 +72,16 @@ def kind(text: str) -> Kind:
 
 def split_stamp(text: str) -> tuple[str, Clock | None]:
     """The date's text and the time of day. Of a span such as 08:00-08:15, the beginning."""
+    # Most stamps are a date and a time, each of which recurs far more often than the two together.
+    if plain := _DATE_THEN_CLOCK.fullmatch(text):
+        rest, clock = _split_stamp(plain[2])
+        if clock and not rest:
+            return plain[1], clock
+    return _split_stamp(text)
+
+
+@lru_cache(maxsize=1 << 13)
+def _split_stamp(text: str) -> tuple[str, Clock | None]:
     text = _SPAN_END.sub("", text.strip().lower())
     if span := re.fullmatch(r"(\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?)-\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?", text):
         text = span[1]

@@ -1,4 +1,4 @@
-"""Reads DATEX II measured data, in which each site reports numbered values for its lanes and vehicle classes."""
+"""Reads DATEX II measured data, where each site reports numbered values for its lanes and classes."""
 
 import io
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ from edge_agent.intake.table import NoReadingsError
 from fleet_core.errors import InputError
 
 MAX_DEPTH = 64
+MAX_SITE_ELEMENTS = 100_000
 # By the element that holds the value: its name in data.value, its number's element, quantity and unit.
 _VALUES: dict[str, tuple[str, str, Quantity, str]] = {
     "vehicleFlow": ("flow", "vehicleFlowRate", "rate", "veh/h"),
@@ -53,7 +54,7 @@ def read_datex(source: Source, settings: DataSettings) -> Readings:
             owner[valid], minlength=len(sites)
         )
 
-    notes = [f"DATEX II: each site's {label} is the mean of its lanes and classes, without errors and -1."]
+    notes = [f"DATEX II: each site's {label} is the mean of its lanes and classes, less errors and blanks."]
     written = np.array([site.time.replace(tzinfo=None) for site in sites], "datetime64[s]").astype(np.int64)
     offsets = [
         np.nan if (offset := site.time.utcoffset()) is None else offset.total_seconds() for site in sites
@@ -78,19 +79,22 @@ def _read_sites(source: Source) -> Iterator[_Site]:
     """Streams the file, so that only one site's elements are in memory."""
     safe_xml = need("defusedxml.ElementTree", source)
     parents: list[Element] = []
-    inside = False
+    inside, held = False, 0
     try:
         for event, element in safe_xml.iterparse(io.BytesIO(source.data), ("start", "end"), forbid_dtd=True):
             if event == "start":
                 element.tag = element.tag.rpartition("}")[2]
                 inside = inside or element.tag == "siteMeasurements"
                 parents.append(element)
-                if len(parents) > MAX_DEPTH:
-                    raise InputError(f"{source.place}: XML nested over {MAX_DEPTH} deep. Give DATEX II data")
+                held = held + 1 if inside else 0
+                if len(parents) > MAX_DEPTH or held > MAX_SITE_ELEMENTS:
+                    raise InputError(
+                        f"{source.place}: an XML element is too deep or large. Give DATEX II data"
+                    )
                 continue
             parents.pop()
             if element.tag == "siteMeasurements":
-                inside = False
+                inside, held = False, 0
                 yield _read_site(element, source.place)
             if parents and not inside:
                 del parents[-1][:]

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 from itertools import islice
+from statistics import mode
 
 import numpy as np
 import pandas as pd
@@ -34,7 +35,11 @@ def read_delimited(source: Source, settings: DataSettings) -> Table:
 
 def _read(source: Source, settings: DataSettings) -> Table:
     text = _open(source, settings)
-    lines = list(islice(iter(lambda: text.readline(MAX_LINE), ""), HEAD_LINES))
+    lines: list[str] = []
+    while (
+        len(lines) < HEAD_LINES and sum(map(len, lines)) < 2 * MAX_LINE and (line := text.readline(MAX_LINE))
+    ):
+        lines.append(line)
     if any(line.count("\0") * 4 > len(line) for line in lines):
         raise _not_text(source, settings)
     if max(map(len, lines), default=0) >= MAX_LINE:
@@ -42,13 +47,16 @@ def _read(source: Source, settings: DataSettings) -> Table:
     separator = find_separator(lines)
     rows = split(lines, separator)
     width = max(map(len, rows), default=0)
-    check_cells(source.place, max(source.data.count(b"\n"), source.data.count(b"\r")), width)
+    length = max(source.data.count(b"\n"), source.data.count(b"\r"))
+    check_cells(source.place, length, width)
+    if length * width > 2 * len(source.data) + MAX_LINE:  # each cell takes memory, written or not
+        raise InputError(f"{source.place}: most lines are far shorter than the table is wide. Remove them")
     heading = find_heading(rows, settings.header)
     if heading is None or heading.first_row >= len(rows):
         raise NoReadingsError(f"{source.place}: no rows of numbers in it. Check that the export holds data")
 
     header = None if heading.header_row is None else [as_id(name) for name in rows[heading.header_row]]
-    needed = len(header or rows[heading.first_row])
+    needed = len(header) if header else mode(len(row) for row in rows[heading.first_row :] if any(row))
     width = max(needed, *map(len, rows[heading.first_row :])) + 1  # one spare, to show longer rows
     try:
         body = _read_body(source, settings, separator, heading.first_row, width)

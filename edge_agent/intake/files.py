@@ -19,7 +19,7 @@ MAX_BYTES = 1 << 30
 MAX_FILES = 100_000
 # Traffic tables pack about 5-fold and XML 50-fold. Small files may pack as well as they like.
 MAX_PACKING = 200
-SMALL_BYTES = 32 << 20
+SMALL_BYTES = 8 << 20
 
 _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -122,7 +122,8 @@ def natural_order(name: str) -> list[str]:
 
 def _is_data(name: str) -> bool:
     hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in PurePosixPath(name).parts)
-    return not hidden and bool(_DATA_NAME.fullmatch(name))
+    leaflet = PurePosixPath(name).name.lower().startswith(("readme", "licen", "liesmich", "lisez"))
+    return not hidden and not leaflet and bool(_DATA_NAME.fullmatch(name))
 
 
 def _stem(name: str) -> str:

@@ -21,29 +21,20 @@ from fleet_core.errors import InputError
 MAX_SHEET_CELLS = 5_000_000
 Format = Literal["text", "xlsx", "parquet", "arrays", "hdf5", "xml"]
 
+_INDEX = "__index_level"  # as pandas saves an index without a name
 _MAGIC: dict[bytes, Format] = {b"PAR1": "parquet", b"\x93NUMPY": "arrays", b"\x89HDF": "hdf5"}
 _REFUSED = {
     rb"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook. Save it as .xlsx or CSV",
     rb"\x80[\x02-\x05]|\(lp\d": "a Python pickle, which can run code when opened. Save it as CSV or .npz",
     rb"%PDF": "a PDF. Export the table as CSV or xlsx",
-    rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!|\x1f\x8b|(?s:.{257})ustar": "packed in a way that is not read. Unpack it",
+    rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!|\x1f\x8b|(?s:.{257})ustar": "an archive of another kind. Unpack it",
     rb"\s*(\{\s*\"|\[\s*[\[{])": "JSON. Export the table as CSV",
     rb"(?i:\s*<(!doctype html|html))": "a web page, perhaps from a failed download. Export the table as CSV",
 }
-_STATION_5MIN = [
-    "Timestamp",
-    "Station",
-    "District",
-    "Freeway",
-    "Direction",
-    "Lane Type",
-    "Station Length",
-    "Samples",
-    "% Observed",
-    "Total Flow",
-    "Avg Occupancy",
-    "Avg Speed (mph)",
-]
+_STATION_5MIN = (
+    *("Timestamp", "Station", "District", "Freeway", "Direction", "Lane Type", "Station Length", "Samples"),
+    *("% Observed", "Total Flow", "Avg Occupancy", "Avg Speed (mph)"),
+)
 
 
 def format_of(source: Source) -> Format:
@@ -78,7 +69,7 @@ def name_station_5min(table: Table, settings: DataSettings) -> tuple[Table, Data
     if table.body[4].iloc[0].strip() not in ("N", "S", "E", "W") or table.kinds[5] != "text":
         return table, settings
     table.notes.append("The layout is Caltrans PeMS station_5min.")
-    named = replace(table, header=tuple(_STATION_5MIN), body=table.body.iloc[:, :12])
+    named = replace(table, header=_STATION_5MIN, body=table.body.iloc[:, :12])
     order = settings.date_order or "mdy"
     return named, msgspec.structs.replace(settings, date_order=order, sensor=settings.sensor or ("Station",))
 
@@ -100,7 +91,8 @@ def _read_workbook(source: Source, settings: DataSettings) -> Table:
         raise damaged(source.place, error) from None
     if not sheets:
         raise InputError(
-            f"{source.place}: no sheet {settings.sheet!r}. Set data.sheet to one of {listing(book.sheetnames)}"
+            f"{source.place}: no sheet {settings.sheet!r}. "
+            f"Set data.sheet to one of {listing(book.sheetnames)}"
         )
     tables = {}
     for title, data in sheets.items():
@@ -122,13 +114,20 @@ def _read_workbook(source: Source, settings: DataSettings) -> Table:
 
 def _sheet_as_csv(sheet: Any, place: str) -> bytes:
     sheet.reset_dimensions()  # the stated ones are often wrong
-    rows, width = [], 1
-    for row in sheet.iter_rows(values_only=True):
-        rows.append([_cell_text(value) for value in row])
-        width = max(width, len(row))
-        check_cells(place, len(rows), width, MAX_SHEET_CELLS)
+    rows, width, read = {}, 1, 0
+    for line, row in enumerate(sheet.iter_rows(values_only=True)):
+        read += len(row)
+        if max(read, line) > MAX_SHEET_CELLS:
+            raise InputError(
+                f"{place}: a sheet is past the limit of {MAX_SHEET_CELLS:,} cells. Save it as CSV"
+            )
+        if filled := [column for column, value in enumerate(row) if value is not None]:
+            rows[line] = [_cell_text(value) for value in row[: filled[-1] + 1]]
+            width = max(width, filled[-1] + 1)
+            check_cells(place, line + 1, width, MAX_SHEET_CELLS)
     text = io.StringIO()
-    csv.writer(text).writerows(row + [""] * (width - len(row)) for row in rows)
+    lines = (rows.get(line, []) for line in range(max(rows, default=-1) + 1))
+    csv.writer(text).writerows(row + [""] * (width - len(row)) for row in lines)
     return text.getvalue().encode()
 
 
@@ -147,14 +146,15 @@ def _read_parquet(source: Source) -> Table:
         check_cells(source.place, facts.num_rows, facts.num_columns)
         unpacked = sum(facts.row_group(group).total_byte_size for group in range(facts.num_row_groups))
         check_size(source.place, max(unpacked, facts.num_rows * facts.num_columns), len(source.data))
-        names = [field.name for field in file.schema_arrow if not arrow.types.is_nested(field.type)]
+        fields = [field for field in file.schema_arrow if not arrow.types.is_nested(field.type)]
+        names = [f.name for f in fields if not (f.name.startswith(_INDEX) and arrow.types.is_integer(f.type))]
         typed = parquet.read_table(io.BytesIO(source.data), columns=names, read_dictionary=names)
         columns = {index: _as_text(column.to_pandas()) for index, column in enumerate(typed.columns)}
     except (arrow.ArrowException, OSError, ValueError) as error:
         raise damaged(source.place, error) from None
     if not typed.num_rows or not names:
         raise NoReadingsError(f"{source.place}: no rows in it. Check that the export holds data")
-    header = tuple("" if name.startswith("__index_level") else cells.tidy(name) for name in names)
+    header = tuple("" if name.startswith(_INDEX) else cells.tidy(name) for name in names)
     return Table(source.place, header, pd.DataFrame(columns, index=pd.RangeIndex(1, typed.num_rows + 1)))
 
 

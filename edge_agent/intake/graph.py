@@ -1,7 +1,7 @@
 """How close sensors are to each other, from a matrix, an edge list or positions."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -10,12 +10,12 @@ import numpy as np
 from edge_agent.intake import vocabulary
 from edge_agent.intake.benchmarks import load_array
 from edge_agent.intake.closeness import closeness, is_metric
-from edge_agent.intake.files import open_sources
+from edge_agent.intake.files import Source, open_sources
 from edge_agent.intake.formats import format_of, read_table
 from edge_agent.intake.layout import is_counter
 from edge_agent.intake.numbers import read_numbers
 from edge_agent.intake.settings import DataSettings
-from edge_agent.intake.table import Table, as_id, listing
+from edge_agent.intake.table import NoReadingsError, Table, as_id, listing
 from fleet_core.arrays import Doubles, Floats, Indices
 from fleet_core.errors import InputError
 
@@ -45,49 +45,58 @@ def read_graph(path: Path, sensors: Sequence[str], settings: DataSettings | None
     if format_of(source) == "arrays":
         weights = _from_matrix(load_array(source).astype(np.float64), None, sensors, source.place, own)
     else:
-        weights = _from_table(read_table(source, own), sensors, own)
+        weights = _from_table(_read_table(source, own), sensors, own)
     np.fill_diagonal(weights, 0)
     return weights.astype(np.float32)
+
+
+def _read_table(source: Source, settings: DataSettings) -> Table:
+    try:
+        return read_table(source, settings)
+    except NoReadingsError:  # an edge list may hold names and nothing else
+        table = read_table(source, msgspec.structs.replace(settings, header=False))
+    headed = table.under_first_row()
+    return headed if _named(headed, _FROM) and _named(headed, _TO) and len(headed.body) else table
 
 
 def _from_table(table: Table, sensors: Sequence[str], settings: DataSettings) -> Doubles:
     degrees = table.with_role("latitude")[:1] + table.with_role("longitude")[:1]
     plane = _named(table, {"x", "easting"})[:1] + _named(table, {"y", "northing"})[:1]
     ends = _named(table, _FROM)[:1] + _named(table, _TO)[:1]
-    rows = len(table.body)
     if len(ends) == 2:
         return _from_edges(table, ends, sensors, settings)
     if len(degrees) == 2 or len(plane) == 2:
         return _from_positions(
             table, degrees if len(degrees) == 2 else plane, len(degrees) == 2, sensors, settings
         )
-    narrow = table.width in (2, 3) and not rows == table.width == len(sensors)
+    narrow = table.width in (2, 3) and not len(table.body) == table.width == len(sensors)
     if narrow and all(np.isin(table.labels([column])[1], sensors).mean() > 0.5 for column in (0, 1)):
         return _from_edges(table, [0, 1], sensors, settings)
+    return _from_square(table, sensors, settings)
 
-    first_row = tuple(map(as_id, table.body.iloc[0]))
-    labelled_both_ways = list(first_row[1:]) == [as_id(text) for text in table.body[0].iloc[1:]] and (
-        len(set(first_row[1:])) == rows - 1 > 1 and set(first_row[1:]) & set(sensors) and rows != len(sensors)
-    )
-    if table.header is None and (rows == table.width + 1 or not first_row[0] or labelled_both_ways):
-        table = replace(table, header=first_row, body=table.body.iloc[1:])
-    labelled = table.width == len(table.body) + 1
+
+def _from_square(table: Table, sensors: Sequence[str], settings: DataSettings) -> Doubles:
+    """A matrix, perhaps with ids along its top, its side or both."""
+    top, side = [as_id(text) for text in table.body.iloc[0]], [as_id(text) for text in table.body[0]]
+    both = len(side) != len(sensors) and sorted(top[1:]) == sorted(side[1:]) and set(top[1:]) & set(sensors)
+    if table.header is None and _are_ids(top[1:]) and (len(side) == table.width + 1 or not top[0] or both):
+        table, side = table.under_first_row(), side[1:]
+    labelled = table.width == len(side) + 1 and _are_ids(side)
     ids = list(table.header[labelled:]) if table.header else None
     if len(table.body) + labelled != table.width:
         raise InputError(
-            f"{table.place}: {len(table.body)} rows of {table.width} columns, for {len(sensors)} sensors. Give a "
-            "square matrix, an edge list (from, to, distance) or positions (id, latitude, longitude)"
+            f"{table.place}: {len(table.body)} rows of {table.width} columns, for {len(sensors)} sensors. "
+            "Give a square matrix, an edge list (from, to, distance) or positions (id, latitude, longitude)"
         )
     matrix = read_numbers(table, range(labelled, table.width), _with_infinity(settings))
     if labelled:
-        labels = [as_id(text) for text in table.body[0]]
-        if ids and sorted(ids) == sorted(labels):
-            matrix = matrix[:, [ids.index(label) for label in labels]]
-        elif ids or not (is_counter(table, 0) or set(labels) & set(sensors)):
+        if ids and sorted(ids) == sorted(side):
+            matrix = matrix[:, [ids.index(label) for label in side]]
+        elif ids or not (is_counter(table, 0) or set(side) & set(sensors)):
             raise InputError(
                 f"{table.place}: the rows and columns do not name the same sensors. Give a square matrix"
             )
-        ids = labels
+        ids = side
     return _from_matrix(matrix, ids, sensors, table.place, settings)
 
 
@@ -178,13 +187,15 @@ def _from_positions(
     if column is None or (_are_numbered(sensors) and not set(table.labels([column])[1]) & set(sensors)):
         if len(points) != len(sensors):
             raise InputError(
-                f"{table.place}: {len(points)} positions for {len(sensors)} sensors. Add a column of sensor ids"
+                f"{table.place}: {len(points)} positions for {len(sensors)} sensors. Add a column of ids"
             )
         owners = np.arange(len(sensors))
     else:
         codes, ids = table.labels([column])
         owners = _match(ids, sensors, table.place)[codes]
     known = (owners >= 0) & ~np.isnan(points).any(axis=1)
+    if not known.any():
+        raise InputError(f"{table.place}: no sensor of the data has a position. Fill in both coordinates")
     counts = np.bincount(owners[known], minlength=len(sensors))
     squares = np.zeros((len(sensors), len(sensors)))
     for axis_values in points[known].T:
@@ -207,10 +218,16 @@ def _match(ids: Sequence[str], sensors: Sequence[str], place: str) -> Indices:
     if (_are_numbered(sensors) and found.min() < 0) or found.max() < 0:
         strangers = [name for name, index in zip(ids, found, strict=True) if index < 0]
         raise InputError(
-            f"{place}: names sensors such as {listing(strangers[:3])}, but the data's {len(sensors)} sensors are "
-            f"{listing(sensors, 3)}. Use the same ids in both"
+            f"{place}: names sensors such as {listing(strangers[:3])}, but the data's {len(sensors)} "
+            f"sensors are {listing(sensors, 3)}. Use the same ids in both"
         )
     return found
+
+
+def _are_ids(texts: Sequence[str]) -> bool:
+    return len(set(texts)) == len(texts) and not any(
+        re.fullmatch(r"\d*[.,]\d+([eE].*)?", text) for text in texts
+    )
 
 
 def _are_numbered(sensors: Sequence[str]) -> bool:

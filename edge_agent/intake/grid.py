@@ -11,6 +11,7 @@ from fleet_core.arrays import Floats, Indices
 from fleet_core.errors import InputError
 
 MAX_GRID_CELLS = 250_000_000
+MAX_SPARSENESS = 1000  # cells for each reading
 MAX_DISAGREEING = 0.1  # a clock change repeats an hour a year; lanes and classes repeat every time
 LEAST_COVERED = 0.75  # of a step, for a count to be scaled up to all of it
 
@@ -33,7 +34,7 @@ def lay_grid(
     settings: DataSettings,
     notes: list[str],
 ) -> tuple[Floats, Indices, int]:
-    """Values (T, N), times (T,) and the step. The axis runs from the first row to the last, less empty days."""
+    """Values (T, N), times (T,) and the step. From the first row to the last, less empty days."""
     own_steps = sorted({int(step) for piece in pieces for step in np.unique(piece.steps_s)})
     step_s = _choose_step(pieces, own_steps, quantity, settings)
     entries = {own_s: [_entries(piece, own_s, settings) for piece in pieces] for own_s in own_steps}
@@ -43,13 +44,15 @@ def lay_grid(
             f"{pieces[0].place}: every reading is blank or missing. Check data.value and data.missing"
         )
     days = np.unique(np.concatenate([entry.days for _, entry in every]))
-    if len(days) * (DAY_S // own_steps[0]) * len(sensors) > MAX_GRID_CELLS and len(days) > 1:
-        raise InputError(
-            f"{pieces[0].place}: {len(sensors):,} sensors on {len(days):,} days at {spell_step(own_steps[0])} are "
-            f"past the limit of {MAX_GRID_CELLS:,} readings. Give fewer files, or check data.sensor"
-        )
     first_s = max(min(entry.first_s for _, entry in every), days[0] * DAY_S) // step_s * step_s
     last_s = min(max(entry.last_s for _, entry in every), (days[-1] + 1) * DAY_S - 1) // step_s * step_s
+    cells = min(len(days) * DAY_S, last_s - first_s + step_s) // own_steps[0] * len(sensors)
+    readings = sum(len(entry.values) for _, entry in every)
+    if cells > min(MAX_GRID_CELLS, MAX_SPARSENESS * max(readings, 10_000)):
+        raise InputError(
+            f"{pieces[0].place}: {len(sensors):,} sensors on {len(days):,} days make {cells:,} cells for "
+            f"{readings:,} readings, which is past the limit. Give fewer files, or check data.sensor"
+        )
     times = (days[:, None] * DAY_S + np.arange(0, DAY_S, step_s)).ravel()
     times = times[(times >= first_s) & (times <= last_s)]
 
@@ -115,8 +118,8 @@ def _choose_step(
             raise InputError(f"{said}, which does not divide {spell_step(step_s)}. Set data.step={fitting}")
         if own_s < step_s and quantity is None:
             raise InputError(
-                f"{said}. To make steps of {spell_step(step_s)}, set data.quantity to flow (counts, which add) "
-                "or to speed, rate or occupancy (which average)"
+                f"{said}. To make steps of {spell_step(step_s)}, set data.quantity to flow "
+                "(counts, which add) or to speed, rate or occupancy (which average)"
             )
     return step_s
 
@@ -129,11 +132,12 @@ def _fill(
     settings: DataSettings,
     notes: list[str],
 ) -> Floats:
-    row_of_slot = np.zeros((times[-1] - times[0]) // own_s + 1, np.int64)
-    row_of_slot[(times - times[0]) // own_s] = np.arange(len(times))
-    cells = np.concatenate(
-        [row_of_slot[(e.times - times[0]) // own_s] * len(sensors) + e.columns for e in entries]
-    )
+    days = np.unique(times // DAY_S)
+
+    def rows(at: Indices) -> Indices:
+        return (np.searchsorted(days, at // DAY_S) * DAY_S + at % DAY_S - int(times[0] % DAY_S)) // own_s
+
+    cells = np.concatenate([rows(entry.times) * len(sensors) + entry.columns for entry in entries])
     values = np.concatenate([entry.values for entry in entries])
     grid = np.full(len(times) * len(sensors), np.nan, np.float32)
     grid[cells] = values
@@ -148,8 +152,9 @@ def _fill(
         entry = entries[int(np.searchsorted(np.cumsum([len(e.values) for e in entries]), which[-1], "right"))]
         raise InputError(
             f"{entry.place}: sensor {sensors[column]!r} has {len(which)} differing readings at "
-            f"{np.datetime64(int(times[row]), 's')}, as do {len(disagreeing) / filled:.0%} of all steps. If they "
-            "are lanes or directions, add that column to data.sensor; or set data.repeats to sum, mean or last"
+            f"{np.datetime64(int(times[row]), 's')}, as do {len(disagreeing) / filled:.0%} of all steps. "
+            "If they are lanes or directions, add that column to data.sensor; "
+            "or set data.repeats to sum, mean or last"
         )
     how = settings.repeats or "mean"
     if how in ("first", "last"):

@@ -52,7 +52,7 @@ def find_heading(rows: Sequence[Row], has_header: bool | None) -> Heading | None
     numeric = [column for column, kind in enumerate(kinds) if kind == "number"]
     dated = "date" in kinds
     if not dated and not numeric:
-        return None if has_header is None else Heading(filled[0], filled[0] + 1, 0, False)
+        return Heading(None, filled[0], 0, False) if has_header is False else None
     anchor = kinds.index("date") if dated else numeric[0]
 
     def has_date(index: int) -> bool:
@@ -74,8 +74,13 @@ def find_heading(rows: Sequence[Row], has_header: bool | None) -> Heading | None
         first = above.pop()
     used = sum(kind != "blank" for kind in kinds)
     header = None if has_header is False else _choose_header(rows, above, used)
+    # As in "time,101,102" above times that are numbers too.
+    corner = rows[first][0].strip().lower()
+    names_ids = not dated and kinds[0] == "number" and (corner == "t" or bool(vocabulary.role(corner)))
+    if (has_header and header is None) or (has_header is not False and names_ids):
+        return Heading(first, first + 1, anchor, dated)
     if header is None:
-        return Heading(first, first + 1, anchor, dated) if has_header else Heading(None, first, anchor, dated)
+        return Heading(None, first, anchor, dated)
     # Under the header, a row without numbers gives units. One with numbers is data, and will be refused.
     damaged = [i for i in above if i > header and "number" in [_kind(rows[i], c) for c in numeric]]
     return Heading(header, min([first, *damaged]), anchor, dated)

@@ -27,6 +27,8 @@ def read_timed(table: Table, time: Sequence[int], stem: str, settings: DataSetti
     sensor = [] if settings.layout == "wide" else _find_sensor_columns(table, times, taken, settings)
     free = [column for column in range(table.width) if column not in {*taken, *sensor}]
     numeric = [c for c in free if table.kinds[c] in ("number", "blank") and not _is_aside(table, c)]
+    if sensor:
+        numeric = [column for column in numeric if not table.roles[column]]
     hours = {} if (times % DAY_S).any() else _hour_columns(table, free)
 
     value = None if hours else _find_value_column(table, free, numeric, bool(sensor), settings)
@@ -99,6 +101,12 @@ def is_counter(table: Table, column: int) -> bool:
 def _is_aside(table: Table, column: int) -> bool:
     """A column that is known not to hold readings."""
     unnamed = table.header is not None and not table.header[column]
+    if table.roles[column] in ("sensor", "part") and table.kinds[column] == "number":
+        return (
+            len(table.texts(column)[1]) < 5
+            or is_counter(table, column)
+            or "id" in vocabulary.words(table.names[column])
+        )
     return bool(table.roles[column]) or (unnamed and (column == 0 or table.kinds[column] == "blank"))
 
 
@@ -109,18 +117,22 @@ def _find_sensor_columns(table: Table, times: Indices, taken: set[int], settings
     def distinct(columns: Sequence[int]) -> int:
         return len(table.labels(columns)[1])
 
+    def worth(column: int) -> tuple[bool, int, bool]:
+        said = vocabulary.words(table.names[column])
+        return said != ["id"], distinct([column]), "id" in said
+
     # A column called "id" may number the rows instead.
     named = [c for c in table.with_role("sensor") if c not in taken and distinct([c]) < max(len(times), 2)]
-    moments = len(np.unique(times[:50_000]))
-    repeated = moments * 1.5 <= len(times[:50_000])
+    repeated = len(np.unique(times)) * 1.5 <= len(times)
+    if not repeated and not any(map(vocabulary.is_plain, table.names)) and not table.matches("value"):
+        # Then varied numbers under a name such as "Junction" are a sensor's readings.
+        named = [c for c in named if table.kinds[c] != "number" or distinct([c]) <= max(1, len(times) // 20)]
     if not named and repeated:
         named = [c for c in table.with_role("sensor") if c not in taken and not is_counter(table, c)]
     if not named and repeated:
         texts = [c for c in range(table.width) if table.kinds[c] == "text" and not table.roles[c]]
         named = [c for c in texts if c not in taken and distinct([c]) > 1]
-    columns = (
-        [max(named, key=lambda c: (distinct([c]), "id" in vocabulary.words(table.names[c])))] if named else []
-    )
+    columns = sorted(named, key=worth, reverse=True)[:1]
     for part in table.with_role("part"):
         if part not in taken and repeated and distinct([*columns, part]) > distinct(columns):
             table.notes.append(f"Each {table.names[part]!r} counts as a sensor of its own.")
@@ -131,9 +143,10 @@ def _find_sensor_columns(table: Table, times: Indices, taken: set[int], settings
             :2000, [c for c in range(table.width) if not _is_aside(table, c) or c in taken]
         ]
         if len(rows.drop_duplicates()) >= 1.5 * len(np.unique(times[:2000])) and not settings.repeats:
+            others = [name for column, name in enumerate(table.names) if column not in taken]
             raise InputError(
                 f"{table.place}: several rows share each time, but no column is known to name the sensor. "
-                f"Set data.sensor to one of {listing([n for c, n in enumerate(table.names) if c not in taken])}"
+                f"Set data.sensor to one of {listing(others)}"
             )
     return columns
 
@@ -153,8 +166,12 @@ def _find_value_column(
     known = [column for column in known if table.kinds[column] == "number"] or known
     if settings.value and not vocabulary.quantity(settings.value):
         return table.find(settings.value, "data.value")
-    if not is_long and len(numeric) > 1 and len(known) * 4 < len(numeric):
-        return None
+    if not is_long and len(numeric) > 1 and not any(vocabulary.is_plain(table.names[c]) for c in known):
+        if len(known) * 4 < len(numeric):
+            return None
+        known = sorted({*known, *numeric})  # names such as "Speed Street" may be sensors or values
+    if known and not settings.value:
+        known += [column for column in table.matches("value") if column in numeric and column not in known]
     if (
         not is_long
         and len(numeric) == 1
@@ -173,7 +190,7 @@ def _find_value_column(
         return options[choose_value(table.place, [table.names[column] for column in options], settings.value)]
     except InputError as error:
         raise InputError(
-            f"{error}{'' if is_long else '. If each is a sensor, set data.layout=wide'}"
+            f"{error}{'' if is_long and known else '. If each is a sensor, set data.layout=wide'}"
         ) from None
 
 

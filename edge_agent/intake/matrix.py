@@ -1,17 +1,18 @@
 """Matrices with no time column, as the benchmarks come: their header, their step and their clock."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from edge_agent.intake import vocabulary
+from edge_agent.intake import cells, vocabulary
 from edge_agent.intake.layout import is_counter, sensor_names
 from edge_agent.intake.numbers import read_numbers
 from edge_agent.intake.readings import Readings, side_by_side
 from edge_agent.intake.settings import DAY_S, DataSettings, spell_step
 from edge_agent.intake.stamps import Stamps
-from edge_agent.intake.table import NoReadingsError, Table, as_id, listing
+from edge_agent.intake.table import NoReadingsError, Table, listing
 from fleet_core.arrays import Doubles, Floats
 from fleet_core.errors import InputError
 
@@ -21,6 +22,8 @@ _USUAL_STEPS_S = (3600, 1800, 900, 600, 300, 120, 60, 30)
 
 def read_matrix(table: Table, settings: DataSettings) -> Readings:
     """A column per sensor and a row per step."""
+    if sum(cells.kind(name) == "date" for name in table.names[-3:]) > 1:
+        raise InputError(f"{table.place}: the dates run across the header. Transpose it to a row per time")
     roles = {role for column, role in enumerate(table.roles) if not (column == 0 and is_counter(table, 0))}
     quantities = {vocabulary.quantity(name) for name in table.names} - {None}
     is_long = roles & {"sensor", "latitude", "hour", "time", "day", "year"} or len(quantities) > 1
@@ -32,14 +35,21 @@ def read_matrix(table: Table, settings: DataSettings) -> Readings:
     first = table.header[0] if table.header else table.body[0].iloc[0].strip()
     numbered = replace(table, body=table.body.iloc[0 if table.header else 1 :])
     indexed = table.width > 1 and (not first or bool(table.roles[0])) and is_counter(numbered, 0)
-    columns = [c for c in range(indexed, table.width) if table.roles[c] != "total"]
+    columns = [c for c in range(indexed, table.width) if table.roles[c] != "total"] or [table.width - 1]
     values = read_numbers(table, columns, settings)
     if table.header is None and settings.header is None and (indexed or _opens_with_ids(table, values)):
-        table = replace(table, header=tuple(map(as_id, table.body.iloc[0])), body=table.body.iloc[1:])
+        table = table.under_first_row()
         values = values[1:]
         table.notes.append("The first row holds sensor ids.")
     elif table.header is None:
         table.notes.append("There is no header, so the sensors are numbered from 0.")
+    rises = np.diff(values, axis=0)
+    steady = (rises > 0).all(axis=0) & np.isclose(rises, rises[:1], rtol=0.05).all(axis=0)
+    if len(values) >= 12 and steady[0] and not steady.all():
+        table.notes.append(
+            f"{table.names[columns[0]]!r} rises steadily, so it counts the steps and is no sensor."
+        )
+        columns, values = columns[1:], values[:, 1:]
     # A row of bare separators is a step with no readings, unless the rows make whole days without it.
     if table.empty_lines and (len(values) % 24 or (len(values) + len(table.empty_lines)) % 24 == 0):
         values = np.insert(values, np.searchsorted(table.body.index, table.empty_lines), np.nan, axis=0)
@@ -50,7 +60,7 @@ def read_matrix(table: Table, settings: DataSettings) -> Readings:
     label = settings.value or (sensors[0] if len(sensors) == 1 else "")
     if settings.value and not vocabulary.quantity(label):
         raise InputError(
-            f"{table.place}: each column is a sensor, so data.value={label!r} has nothing to choose. Leave it out"
+            f"{table.place}: each column is a sensor, so there is no {label!r} to choose. Unset data.value"
         )
     return Readings(
         table.place,
@@ -68,15 +78,15 @@ def _opens_with_ids(table: Table, values: Doubles) -> bool:
     """Ids are distinct whole numbers that count up, or that stand apart from the readings below them."""
     first, rest = values[0], values[1:]
     texts = [text.strip() for text in table.body.iloc[0]]
-    if not len(rest) or np.isnan(rest).all() or not all(as_id(text).isdigit() for text in texts):
+    if not len(rest) or np.isnan(rest).all() or not (first % 1 == 0).all():
         return False
     below = rest[~np.isnan(rest)]
     low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
     jumps = np.abs(np.diff(np.nan_to_num(rest[:2000]), axis=0)).mean(axis=1) if len(rest) > 1 else np.zeros(1)
     if (len(first) >= 5 and (np.diff(first) == 1).all()) or first.min() > 3 * below.max() + 10:
         return True
-    if len(set(first)) < len(first):
-        return False
+    if len(set(first)) < len(first) or any(re.search(r"[.,]0+$", text) for text in texts):
+        return False  # 65.0 is how a reading is written
     fractional = (below % 1 != 0).mean() > 0.5
     outside = ((first < low) | (first > high)).mean()
     sudden = np.abs(first - np.nan_to_num(rest[0])).mean() > 1.5 * np.quantile(jumps, 0.99)
@@ -96,7 +106,7 @@ def put_on_clock(matrices: Sequence[Readings], settings: DataSettings) -> tuple[
     for other in matrices[1:]:
         if other.sensors != first.sensors:
             raise InputError(
-                f"{other.place}: has no times, and other columns than {first.place}, so it cannot continue it. "
+                f"{other.place}: has no times, and other columns than {first.place}, so cannot follow it. "
                 "Give only the files of readings"
             )
     values = np.concatenate([matrix.values for matrix in matrices])
@@ -154,9 +164,6 @@ def _step_from_cycle(values: Floats) -> int | None:
     if not clear:
         return None
     day = DAY_S // clear[0]
-    dip = int(likeness[:day].argmin())
-    rivals = [likeness[DAY_S // step_s] for step_s in clear[1:]] + [
-        likeness[min(dip, day // 4) + day // 8 : day * 3 // 4].max()
-    ]
-    shorter, longer = rivals[-1], max(rivals[:-1], default=0)
+    shorter = likeness[day // 4 : day * 3 // 4].max()
+    longer = max((likeness[DAY_S // step_s] for step_s in clear[1:]), default=0)
     return clear[0] if shorter < likeness[day] - 0.05 and longer < likeness[day] + 0.05 else None

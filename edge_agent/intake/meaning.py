@@ -60,4 +60,4 @@ def _looks_like_speed(values: Floats) -> bool:
     if len(sample) < 20:
         return False
     low, middle, high = np.quantile(sample, [0.25, 0.5, 0.99])
-    return bool((sample % 1 != 0).mean() > 0.3 and middle > 20 and high < 160 and low > 0.5 * high)
+    return bool((sample % 1 != 0).mean() > 0.3 and middle > 20 and high < 160 and low > 0.4 * high)

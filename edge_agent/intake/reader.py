@@ -27,15 +27,26 @@ from edge_agent.intake.table import NoReadingsError
 from fleet_core.arrays import Indices
 from fleet_core.errors import InputError
 
+_ENOUGH_TIMES = 24  # for a file to show its step by itself
 _PERIOD_IN_NAME = re.compile(
-    r"[-_ ./]*((?<!\d)(19|20)\d\d([-_.T]?\d\d){0,5}(?!\d)|(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
-    r"[a-z]*|(?<![a-z])(part|week|day|month|q)[-_ ]?\d+)",
+    r"[-_ ./]*((?<!\d)(19|20)\d\d([-_.T]?\d\d){0,5}(?!\d)"
+    r"|(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(r?uary|ch|il|e|y|ust|t?ember|ober)?(?![a-z])"
+    r"|(?<![a-z])(part|week|day|month|q)[-_ ]?\d+)",
     re.IGNORECASE,
 )
 
 
 def read_series(paths: Sequence[Path], settings: DataSettings) -> Series:
     """Reads files and folders. What was understood is in `notes`; what cannot be is an InputError."""
+    try:
+        return _read_series(paths, settings)
+    except MemoryError:
+        raise InputError(
+            f"{paths[0]}: too large for this machine's memory. Give fewer or smaller files"
+        ) from None
+
+
+def _read_series(paths: Sequence[Path], settings: DataSettings) -> Series:
     files, notes = _read_files(paths, settings)
     dated, matrix_step_s = True, None
     if files[0].stamps is None:
@@ -44,7 +55,7 @@ def read_series(paths: Sequence[Path], settings: DataSettings) -> Series:
     elif settings.start:
         notes.append("data.start is not used, since the readings have times of their own.")
     times = settle([file.stamps for file in files if file.stamps])
-    files = _join_periods(files, times, notes)
+    files = _join_spellings(_join_periods(files, times, notes))
     notes += [note for file in files for note in file.notes]
     quantity, unit = find_meaning(files, settings, notes)
     files = drop_codes(files, quantity, notes)
@@ -148,6 +159,18 @@ def _join_periods(files: Sequence[Readings], times: Sequence[Indices], notes: li
     return joined
 
 
+def _join_spellings(files: Sequence[Readings]) -> list[Readings]:
+    """Ids that differ only in letter case are one sensor, unless they head columns of one table."""
+    first: dict[str, str] = {}
+    joined = []
+    for file in files:
+        sensors = tuple(first.setdefault(name.casefold(), name) for name in file.sensors)
+        joined.append(
+            file if file.wide and len(set(sensors)) < len(sensors) else replace(file, sensors=sensors)
+        )
+    return joined
+
+
 def _find_pieces(
     files: Sequence[Readings],
     times: Sequence[Indices],
@@ -155,10 +178,10 @@ def _find_pieces(
     step_s: int | None,
     settings: DataSettings,
 ) -> list[Piece]:
-    """Each file has steps of its own. Files with a single time each, as feeds publish, show theirs together."""
+    """Each file has steps of its own. Files with few times, as feeds publish, show theirs together."""
     columns = [np.array([index[name] for name in file.sensors])[file.columns] for file in files]
     own = [
-        None if step_s else find_steps(*_flat(file.columns, at), len(file.sensors))
+        None if step_s or at.size < _ENOUGH_TIMES else find_steps(*_flat(file.columns, at), len(file.sensors))
         for file, at in zip(files, times, strict=True)
     ]
     shared = np.full(len(index), step_s or 0)

@@ -78,6 +78,7 @@ def find_time_columns(table: Table, settings: DataSettings) -> list[int]:
     else:
         named = [c for c in table.with_role("time", "day") if table.kinds[c] in ("text", "number")]
         columns = [c for c in named if table.kinds[c] == "text" or len(table.body[c].iloc[0]) >= 5][:1]
+        columns = columns or ([0] if _holds_unix_times(table) else [])
         if not columns:
             return []
     clocks = [column for column, kind in enumerate(table.kinds) if kind == "clock"]
@@ -86,6 +87,11 @@ def find_time_columns(table: Table, settings: DataSettings) -> list[int]:
     if clocks:
         return [*columns, min(clocks, key=lambda column: is_ending(table, column))]
     return columns + hours[:1] + (table.with_role("minute")[:1] if hours else [])
+
+
+def _holds_unix_times(table: Table) -> bool:
+    """Whether the first column does, whatever its name. No reading has ten digits."""
+    return all(re.fullmatch(r" *1\d{9}(\d{3})*(\.\d*)? *", text) for text in table.body[0].iloc[:50])
 
 
 def is_ending(table: Table, column: int) -> bool:
@@ -175,8 +181,8 @@ def _from_texts(texts: Sequence[str], settings: DataSettings) -> tuple[Doubles, 
         if not times.hasnans:
             seconds[:] = times.to_numpy("datetime64[s]").astype(np.int64)
             return seconds, offsets
-    for index, text in enumerate(texts):
-        if settings.time_format:
+    if settings.time_format:
+        for index, text in enumerate(texts):
             try:
                 time = datetime.strptime(text.strip(), settings.time_format)
             except (ValueError, re.error):
@@ -184,14 +190,11 @@ def _from_texts(texts: Sequence[str], settings: DataSettings) -> tuple[Doubles, 
             seconds[:, index] = (time.replace(tzinfo=None) - datetime(1970, 1, 1)).total_seconds()
             offset = time.utcoffset()
             offsets[index] = np.nan if offset is None else offset.total_seconds()
-        else:
-            day, clock = cells.split_stamp(text if text.isascii() else cells.tidy(text))
-            second, offset_s = clock or (0, None)
-            seconds[:, index] = [
-                np.nan if days is None else days * DAY_S + second for days in cells.read_day(day)
-            ]
-            offsets[index] = np.nan if offset_s is None else offset_s
-    return seconds, offsets
+        return seconds, offsets
+    parts = [cells.split_stamp(text if text.isascii() else cells.tidy(text)) for text in texts]
+    days = np.array([cells.read_day(day) for day, _ in parts], np.float64)  # None becomes NaN
+    in_day = np.array([clock.second if clock else 0 for _, clock in parts])
+    return days.T * DAY_S + in_day, np.array([clock and clock.offset_s for _, clock in parts], np.float64)
 
 
 def _from_numbers(table: Table, column: int, settings: DataSettings) -> tuple[Doubles, Doubles]:
@@ -238,6 +241,8 @@ def _read_clock(table: Table, columns: Sequence[int], settings: DataSettings) ->
         raise table.refuse(
             columns[0], texts[codes[wrong.argmax()]], "is not a time of day. Write it as 08:15"
         )
+    if seconds.max() == DAY_S and settings.stamps == "start":
+        table.notes.append("Times run to 24:00. If they mark the ends of their steps, set data.stamps=end.")
     if len(columns) == 2:
         minutes = read_numbers(table, columns[1:], settings)[:, 0]
         if (wrong := ~((minutes >= 0) & (minutes < 60))).any():

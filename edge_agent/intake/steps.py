@@ -26,7 +26,7 @@ def find_steps(sensors: Indices, times: Indices, count: int) -> Indices | None:
     owners, rounded = owners[1:][within], _round_gaps(gaps[within])
     tally = np.bincount(owners * len(_STEPS_S) + rounded, minlength=count * len(_STEPS_S)).reshape(count, -1)
     overall = tally.sum(axis=0)
-    # Absent rows make multiples of the step, so take the shortest gap that is common and divides the commonest.
+    # Absent rows make multiples of the step, so take the shortest common gap that divides the commonest.
     common = (overall * 4 >= overall.max()) & (_STEPS_S[overall.argmax()] % _STEPS_S == 0)
     own = _STEPS_S[tally.argmax(axis=1)]
     steady = (tally.max(axis=1) >= np.maximum(20, 0.9 * tally.sum(axis=1))) & (own <= 3600)

@@ -1,8 +1,10 @@
 """A table of text cells that knows where each came from, whatever the format of its file."""
 
 import difflib
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +16,9 @@ from fleet_core.errors import InputError
 
 MAX_CELLS = 200_000_000
 MAX_COLUMNS = 20_000
+_FORMATTED_ID = re.compile(
+    r"\d{1,30}\.0|[1-9]\d{0,2}([, ]\d{3}){1,9}|\d\.\d+[eE]\+[01]\d|[\uff10-\uff19]{1,30}"
+)
 
 
 class NoReadingsError(InputError):
@@ -53,6 +58,10 @@ class Table:
             usual_kind(self.texts(column)[1][:50]) if kind == "blank" else kind
             for column, kind in enumerate(kinds)
         )
+
+    def under_first_row(self) -> "Table":
+        """The table with its first row for a header."""
+        return replace(self, header=tuple(map(as_id, self.body.iloc[0])), body=self.body.iloc[1:])
 
     def with_role(self, *roles: str) -> list[int]:
         return [column for column, role in enumerate(self.roles) if role in roles]
@@ -108,9 +117,12 @@ def usual_kind(texts: Sequence[str]) -> cells.Kind:
 
 
 def as_id(text: str) -> str:
-    """Spreadsheets write the id 101 as 101.0 at times."""
+    """Spreadsheets write the id 773869 as 773869.0, 773,869 or 7.73869e+05 at times."""
     text = cells.tidy(text)
-    return text[:-2] if text.endswith(".0") and text[:-2].isdigit() else text
+    if not _FORMATTED_ID.fullmatch(text):
+        return text
+    number = Decimal(text.replace(",", "").replace(" ", ""))
+    return str(int(number)) if number == int(number) else text
 
 
 def listing(names: Sequence[str], most: int = 12) -> str:

@@ -23,7 +23,7 @@ _ROLES = {
     "minute": ("minute min mm minuto minuut", ""),
     "time": (
         "time timestamp date datetime datum zeit uhrzeit zeitstempel zeitpunkt fecha tijd horodatage epoch "
-        "unix ts dt t start begin",
+        "unix ts dt start begin",
         "stamp measurement period interval count record reading observation end ending s ms",
     ),
     "sensor": (
@@ -33,7 +33,7 @@ _ROLES = {
         "count measurement traffic kurzname short ac midas legacy",
     ),
     "part": (
-        "direction dir lane richtung ri spur fahrstreifen sens voie sentido carril rijstrook richting heading",
+        "direction dir lane richtung ri spur fahrstreifen sens voie sentido carril rijstrook richting",
         "travel traffic cardinal seq",
     ),
     "latitude": ("lat latitude breite breitengrad latitud breedtegraad", "wgs gps deg y"),
@@ -57,7 +57,7 @@ OUTSIDE_ROLES = ("holiday", "event", "temperature", "precipitation", "weather")
 
 _QUALITY = _set(
     "quality qualitaet qualitat observed samples points valid validity status flag version confidence type "
-    "error imputed"
+    "error imputed limit"
 )
 _QUANTITIES: dict[Quantity, frozenset[str]] = {
     "speed": _set(
@@ -69,6 +69,7 @@ _QUANTITIES: dict[Quantity, frozenset[str]] = {
         "debit intensidad intensiteit flusso vph"
     ),
 }
+_QUALIFIERS = _set("total all avg average mean median hourly vehicle motor per km h hr hour min q v")
 _UNITS = {
     r"\bmph\b": "mph",
     r"\bkm ?(per )?h\b|\bkph\b": "km/h",
@@ -106,12 +107,18 @@ def role(name: str) -> str:
 @lru_cache(maxsize=4096)
 def quantity(name: str) -> Quantity | None:
     found = words(name)
-    if role(name) or not found:
+    if role(name) or not found or found[-1] == "id":
         return None
     if found[0] in ("q", "v") and not any(word.isdigit() for word in found):  # the engineers' symbols
         return "flow" if found[0] == "q" else "speed"
     kind = next((kind for kind, known in _QUANTITIES.items() if known.intersection(found)), None)
     return "rate" if kind == "flow" and (unit(name) == "veh/h" or "rate" in found) else kind
+
+
+def is_plain(name: str) -> bool:
+    """Whether the name says only what is measured, as "Avg Speed" does and "Speed Street" does not."""
+    rest = set(words(without_unit(name))).difference(*_QUANTITIES.values(), _FILLER, _QUALIFIERS)
+    return len(name) > 1 and quantity(name) is not None and not rest
 
 
 def unit(name: str) -> str:

@@ -1,5 +1,6 @@
 """A heat map of the readings: sensors down, calendar time across. As text, and as a picture."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from edge_agent.intake.series import Series
 from edge_agent.intake.settings import DAY_S
 from fleet_core.arrays import Doubles, Flags, Floats
 from fleet_core.errors import InputError
+from wayside.inspection.text import printable
 
 SHADES = " .:+#"
 LEGEND = "# over 95% present, + over 2/3, : over 1/3, . some, blank none, ! mostly stuck or implausible"
@@ -47,7 +49,7 @@ def tile(series: Series, suspect: Flags, rows: int, columns: int) -> Tiles:
     highest = np.where(highest > 0, highest, np.maximum(filled.max(axis=0), 1e-9))
     present, sizes = total(~np.isnan(series.values)), np.diff(firsts, append=count)
     labels = [
-        series.sensors[first][:18] + (f" +{size - 1}" if size > 1 else "")
+        printable(series.sensors[first][:18]) + (f" +{size - 1}" if size > 1 else "")
         for first, size in zip(firsts, sizes, strict=True)
     ]
     return Tiles(
@@ -106,6 +108,9 @@ def save_picture(series: Series, suspect: Flags, path: Path) -> None:
     keys = [Patch(color=_MISSING, label="no reading"), Patch(color=_SUSPECT, label="stuck or implausible")]
     figure.legend(handles=keys, loc="outside upper left", ncols=2, frameon=False)
     try:
-        figure.savefig(path, dpi=120)
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # a name in a script that the font lacks shows as boxes
+            figure.savefig(path, dpi=120)
     except OSError as error:
         raise InputError(f"--heatmap {path}: {error.strerror}. Check the folder") from None

@@ -20,8 +20,12 @@ def describe(summary: Summary, heat_map: Sequence[str]) -> str:
     for title, body in sections.items():
         lines += [title, *(f"  {line}" for line in body), ""] if body else []
     lines += ["These lines in a job file read the data the same way:", "", *summary.job_lines.split("\n")]
-    # Names come from the files, and must not reach the terminal as control codes.
-    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+    return "\n".join(map(printable, lines))
+
+
+def printable(text: str) -> str:
+    """Names come from the files, and must not reach a terminal or a picture as control codes."""
+    return "".join(c if c.isprintable() else "?" for c in text)
 
 
 def _facts(summary: Summary) -> list[str]:
@@ -51,9 +55,10 @@ def _health(summary: Summary) -> list[str]:
         _duration(gap.seconds) + (f" from {gap.start[:16]}" if summary.start else "")
         for gap in summary.gaps[:3]
     )
+    gaps = f"{len(summary.gaps):,} in all sensors at once; longest {longest}" if longest else "none"
     return [
         f"missing      {summary.missing:.2%} of the readings{left_out}",
-        f"gaps         {f'{len(summary.gaps):,} in all sensors at once; longest {longest}' if longest else 'none'}",
+        f"gaps         {gaps}",
         f"under {LOW_COVERAGE:.0%}    {_some(thin)}",
         f"stuck        {_some(summary.stuck)}",
         f"implausible  {_some(summary.implausible)}",
