@@ -7,6 +7,7 @@ import typer
 from fleet_core.errors import InputError
 from wayside.cli import data
 from wayside.cli.export import export
+from wayside.cli.simulate import SimulateCommand, demo, simulate
 
 app = typer.Typer(
     help="Train mobility models on the devices that hold the data.",
@@ -15,7 +16,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.callback()(lambda: None)  # keeps subcommands named, however few there are
+app.command()(demo)
+app.command(cls=SimulateCommand)(simulate)
 app.command()(export)
 app.add_typer(data.app, name="data")
 

@@ -1,9 +1,24 @@
 """Options that several subcommands share."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
 ]
+
+
+class ManyValues(TyperCommand):
+    """Lets one option take all the words after it, as a shell's wildcard leaves them."""
+
+    many: str
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spelled: list[str] = []
+        for word in args:
+            if spelled[-2:-1] == [self.many] and not word.startswith("-") and not word.endswith(".toml"):
+                spelled.append(self.many)
+            spelled.append(word)
+        return super().parse_args(ctx, spelled)

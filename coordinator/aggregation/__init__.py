@@ -1,0 +1,1 @@
+"""From cohort sums to a new model."""

@@ -1,0 +1,61 @@
+"""The clip and the privacy budget of each round. Both follow public and released values only."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from fleet_core.job.spec import Job
+from fleet_core.privacy.accountant import rho_for
+
+TRIAL_SHARE = 0.08  # of the job's budget, for votes on candidates
+NOISED_TRIALS = 2  # few, so that each is precise enough to mean something
+FIRST_CLIP = 2.0  # per kept value, in learning rates: about where a dozen steps of Adam lead
+MARGIN = 1 - 1e-6  # rounding in a device's ledger must never refuse the last round
+
+
+class Pacing:
+    def __init__(self, job: Job, count: int) -> None:
+        self._job = job
+        privacy = job.privacy
+        self.clip = privacy.example_clip if privacy.unit == "subject" else FIRST_CLIP * math.sqrt(count)
+        self.usual_clip = self.clip
+        self.spent: defaultdict[str, float] = defaultdict(float)  # rho, on updates
+        self._total = MARGIN * rho_for(privacy.budget, privacy.delta) if privacy.noised else math.inf
+
+    def adapt_clip(self, clipped_share: float, round_: int) -> None:
+        """Moves toward the job's quantile (Andrew et al. 2021): fast at first, as the start is a guess."""
+        excess = min(max(clipped_share, 0.0), 1.0) - (1 - self._job.privacy.clip_quantile)
+        pace = 0.3 if self._job.privacy.noised else max(1 / (1 + round_ / 3), 0.3)
+        self.clip = min(max(self.clip * math.exp(pace * excess), 1e-6), 1e12)
+        self.usual_clip *= (self.clip / self.usual_clip) ** 0.3
+
+    def spend(self, members: Iterable[str], round_: int) -> float:
+        """The rho for one cohort's update, which no member's earlier spending rules out.
+
+        Noise reaches the weights in proportion to learning rate times clip. Its total is least when the
+        budget is shared out in that same proportion.
+        """
+        if not self._job.privacy.noised:
+            return math.inf
+        members = list(members)
+        left = (1 - TRIAL_SHARE) * self._total - max(self.spent[member] for member in members)
+        later = self._job.rounds - 1 - round_
+        rates = [
+            self._job.learning_rate(int(n)) for n in np.linspace(round_ + 1, round_ + later, min(later, 64))
+        ]
+        now = self._job.learning_rate(round_) * self.clip
+        rho = left * now / (now + later * self.usual_clip * (float(np.mean(rates)) if rates else 0.0))
+        for member in members:
+            self.spent[member] += rho
+        return rho
+
+    @property
+    def trial_rho(self) -> float:
+        return TRIAL_SHARE * self._total / NOISED_TRIALS
+
+    def trial_after(self, rounds_done: int) -> bool:
+        job = self._job
+        every = math.ceil(job.rounds / NOISED_TRIALS) if job.privacy.noised else job.promotion.every
+        return rounds_done % every == 0 or rounds_done == job.rounds

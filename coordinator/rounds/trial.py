@@ -1,0 +1,137 @@
+"""A vote on whether a candidate goes into service: summed in fixed groups, with the median over groups.
+
+A member can shift its own group's sum by any amount, so it takes three groups to outvote one device. A fleet
+too small for three groups votes by open ballot, where each device is a group of one.
+"""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from coordinator.rounds.cohorts import Cohort, Cohorts, Volunteering
+from coordinator.rounds.terms import quorum_for, vote_terms
+from coordinator.rounds.versions import Holding
+from fleet_core.arrays import Floats
+from fleet_core.errors import ProtocolError
+from fleet_core.job.spec import LEAST_COHORT, Job
+from fleet_core.privacy.release import TALLY_ONE, VOTE_SPAN
+from fleet_core.protocol import messages as m
+
+LEAST_GROUPS = 3
+Group = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    round: int
+    version: int
+    weights: Floats
+
+
+class Electorate:
+    """Groups stay as they are: sums over reshuffled groups could be solved for one device's scores."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.groups: list[Group] = []
+
+    def groups_for(self, voters: Sequence[str], rng: np.random.Generator) -> list[Group]:
+        present = set(voters)
+        grouped = {name for group in self.groups for name in group}
+        newcomers = [str(name) for name in rng.permutation(sorted(present - grouped))]
+        if len(newcomers) >= LEAST_COHORT * (1 if self.groups else LEAST_GROUPS):
+            privacy = self._job.privacy
+            # Each group bears the full noise, so under noise there are as few as can be.
+            count = 1 if privacy.noised or privacy.mode == "private" else len(newcomers) // privacy.cohort
+            count = max(count, 1 if self.groups else LEAST_GROUPS)
+            self.groups += [tuple(newcomers[start::count]) for start in range(count)]
+        here = [tuple(name for name in group if name in present) for group in self.groups]
+        whole = [group for group in here if len(group) >= LEAST_COHORT]
+        return whole if len(whole) >= LEAST_GROUPS else [(name,) for name in voters]
+
+
+class Trial:
+    def __init__(
+        self,
+        job_id: int,
+        job: Job,
+        candidate: Candidate,
+        groups: list[Group],
+        rho: float,
+        cohorts: Cohorts,
+        now: float,
+    ) -> None:
+        self.candidate = candidate
+        self.votes: dict[Group, float] = {}
+        self.skills: list[float] = []
+        self._job_id, self._job, self._rho, self._cohorts = job_id, job, rho, cohorts
+        self._group_of = {name: group for group in groups for name in group}
+        self._gathering: dict[Group, dict[str, Volunteering]] = {group: {} for group in groups}
+        self._awaited = set(self._group_of)
+        self._groups, self._summing = len(groups), 0
+        self._deadline = now + job.timing.gather_s
+
+    def invitations(self) -> m.Outgoing:
+        alone = vote_terms(self._job.privacy, 1, 1, self._rho)
+        return [
+            (name, m.Trial(self._job_id, self.candidate.round, alone if len(group) == 1 else None))
+            for name, group in self._group_of.items()
+        ]
+
+    def receive(self, device: str, message: m.Volunteer | m.Ballot) -> None:
+        group = self._group_of.get(device, ())
+        if device not in self._awaited or isinstance(message, m.Ballot) != (len(group) == 1):
+            raise ProtocolError("out of turn")
+        self._awaited.remove(device)
+        if isinstance(message, m.Volunteer):
+            self._gathering[group][device] = Volunteering(message.keys, self.candidate.version)
+        elif message.tallies:
+            self._count(group, message.tallies, vote_terms(self._job.privacy, 1, 1, self._rho))
+        else:
+            self._groups -= 1  # it abstains
+
+    def give_up_on(self, device: str) -> None:
+        self._awaited.discard(device)
+        self._gathering.get(self._group_of.get(device, ()), {}).pop(device, None)
+
+    def tick(self, holdings: Mapping[str, Holding], now: float) -> m.Outgoing:
+        if now >= self._deadline:
+            self._awaited.clear()
+        outgoing: m.Outgoing = []
+        for group in [group for group in self._gathering if self._awaited.isdisjoint(group)]:
+            ready = self._gathering.pop(group)
+            members = {name: ready[name] for name in group if name in ready}
+            if len(members) < LEAST_COHORT:
+                outgoing += [(name, m.Rest(self._job_id, self.candidate.round)) for name in members]
+                continue
+            quorum = quorum_for(len(members), max(holdings[name].least_cohort for name in members))
+            terms = vote_terms(self._job.privacy, len(members), quorum, self._rho)
+            self._summing += 1
+            outgoing += self._cohorts.open(members, terms, self.candidate.round, self._summed, now)
+        return outgoing
+
+    @property
+    def over(self) -> bool:
+        return not (self._gathering or self._summing)
+
+    def gain(self) -> float | None:
+        """The median group's relative fall in error. None unless most groups, and at least two, have voted."""
+        if len(self.votes) < max(self._groups // 2 + 1, 2):
+            return None
+        return VOTE_SPAN * statistics.median(min(max(vote, -1), 1) for vote in self.votes.values())
+
+    def passes(self) -> bool:
+        gain = self.gain()
+        return gain is not None and gain >= -self._job.promotion.tolerance
+
+    def _summed(self, cohort: Cohort, _now: float) -> None:
+        self._summing -= 1
+        if opened := cohort.collector.opened:
+            self._count(cohort.names(opened.survivors), opened.tallies.tolist(), cohort.terms)
+
+    def _count(self, group: Group, tallies: Sequence[int], terms: m.Terms) -> None:
+        vote, *skill = (tally / TALLY_ONE / len(group) for tally in tallies[: terms.tallies])
+        self.votes[group] = vote
+        self.skills += [value for value in skill if abs(value) <= 1]

@@ -1,0 +1,65 @@
+"""The shared model's versions, and the least that each device must download to follow them."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from fleet_core.arrays import Floats
+from fleet_core.job.spec import Job
+from fleet_core.protocol.messages import Model, Patch, Serve
+from fleet_core.protocol.replica import SNAPSHOT_BITS, apply_patches, make_patch
+
+
+@dataclass
+class Holding:
+    """The versions that one device holds. Links deliver in order, so this is exact."""
+
+    version: int | None
+    served: int | None
+    least_cohort: int
+    candidate: int | None = None
+
+
+class Versions:
+    def __init__(self, job_id: int, job: Job, initial: Floats) -> None:
+        self._job_id, self._job = job_id, job
+        self.number = self.served_number = 0
+        self._snapshot: Patch | None = make_patch(initial, SNAPSHOT_BITS, job.seed)
+        self._served_snapshot: Patch | None = self._snapshot
+        self.weights = initial.copy()
+        self.published = self.served = apply_patches(None, (self._snapshot,), initial.size)
+        self._patches: deque[Patch] = deque(maxlen=SNAPSHOT_BITS // job.compression.download_bits or 1)
+
+    def publish(self, change: Floats) -> None:
+        """What a patch fails to carry stays in `weights`, and goes out with the next one."""
+        self.number += 1
+        self.weights += change
+        patch = make_patch(self.weights - self.published, self._job.compression.download_bits, self._seed)
+        self._patches.append(patch)
+        self.published = apply_patches(self.published, (patch,), self.weights.size)
+        self._snapshot = None
+
+    def promote(self, number: int, weights: Floats) -> None:
+        self.served_number, self.served, self._served_snapshot = number, weights, None
+
+    def catch_up(self, holding: Holding) -> list[Model]:
+        """Patches, or a snapshot where that is smaller."""
+        base, holding.version = holding.version, self.number
+        if base == self.number:
+            return []
+        if base is not None and 0 < self.number - base <= len(self._patches):
+            return [Model(self._job_id, self.number, base, tuple(self._patches)[base - self.number :])]
+        self._snapshot = self._snapshot or make_patch(self.published, SNAPSHOT_BITS, self._seed)
+        return [Model(self._job_id, self.number, None, (self._snapshot,))]
+
+    def serve(self, holding: Holding) -> list[Serve]:
+        held, holding.served = holding.served, self.served_number
+        if held == self.served_number:
+            return []
+        if self.served_number in (holding.candidate, holding.version):
+            return [Serve(self._job_id, self.served_number, None)]
+        self._served_snapshot = self._served_snapshot or make_patch(self.served, SNAPSHOT_BITS, self._seed)
+        return [Serve(self._job_id, self.served_number, self._served_snapshot)]
+
+    @property
+    def _seed(self) -> int:
+        return self._job.seed << 24 | self.number

@@ -1,0 +1,1 @@
+"""Which sums to believe, and which devices."""

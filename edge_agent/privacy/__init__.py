@@ -1,0 +1,1 @@
+"""The owner's policy, and the ledger of what the device has given away."""

@@ -1,0 +1,1 @@
+"""The device's part in jobs and rounds. No I/O."""

@@ -1,0 +1,113 @@
+"""A device's heavy work for one job: training, scoring a candidate, and personalizing what it serves."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from edge_agent.tasks.task import LocalData, Score
+from edge_agent.training.engine import Engine, TrainState
+from fleet_core.arrays import Floats
+from fleet_core.errors import InputError
+from fleet_core.job.spec import Job
+from fleet_core.privacy.release import VOTE_SPAN
+
+STEPS_PER_DRAW = 25  # bounds the memory that examples take
+PERSONAL_STAGES = 4  # fine-tuning keeps the best of this many stops
+
+
+class Learner:
+    """Its methods run one at a time, away from the thread that answers the network."""
+
+    def __init__(
+        self, job: Job, engine: Engine, weights: Floats, data: LocalData, rng: np.random.Generator
+    ) -> None:
+        if job.privacy.unit == "subject" and data.subjects > job.privacy.subjects:
+            raise InputError(
+                f"the device holds more than {job.privacy.subjects} subjects; raise privacy.subjects"
+            )
+        self.job, self.engine, self.data = job, engine, data
+        self.shared = engine.manifest.shared
+        self._rng = rng
+        self._state = engine.start(weights)
+
+    def with_personal(self, shared: Floats) -> Floats:
+        """Full weights: these shared ones, and the device's own as they stand."""
+        return np.concatenate([shared, self._state.weights[self.shared :]])
+
+    def update(self, base: Floats, round_: int) -> Floats:
+        """The way this device would move the shared weights, per unit of learning rate."""
+        if self.job.privacy.unit == "subject":
+            return self._clipped_descent(base)
+        if not self.data.examples:
+            return np.zeros_like(base)
+        rate, state = self.job.learning_rate(round_), self._state
+        state.weights[: self.shared] = base
+        before = state.weights.copy()
+        self._train(state, self._steps(), rate, anchor=base)
+        if not np.isfinite(state.weights).all():
+            self._state = state = self.engine.start(before)
+        return (state.weights[: self.shared] - base) / np.float32(rate)
+
+    def vote(self, candidate: Floats, served: Floats) -> list[float]:
+        """The candidate's gain over the model in service, and its gain over the baseline, each from -1 to 1."""
+        new, old = self.score(candidate), self.score(served)
+        if new is None or old is None:
+            return [0.0, 0.0]
+        return [_gain(new.error, old.error, VOTE_SPAN), _gain(new.error, new.baseline_error, 1.0)]
+
+    def score(self, weights: Floats) -> Score | None:
+        return self.data.score(partial(self.engine.predict, weights), self.job.promotion.examples)
+
+    def personalize(self, served: Floats) -> Floats:
+        """`served`, fine-tuned on this device's records if that lowers its held-out error."""
+        training = self.job.training
+        steps = round(training.personal_epochs / training.epochs * self._steps() / PERSONAL_STAGES)
+        rates = [training.learning_rate / 4 / 2**stage for stage in range(PERSONAL_STAGES)]
+        return self._best_of(served, steps, rates if steps else [])
+
+    def train_alone(self, start: Floats) -> Floats:
+        """The job's whole schedule with no other device, stopped early where held-out error is least."""
+        return self._best_of(
+            start, self._steps(), [self.job.learning_rate(n) for n in range(self.job.rounds)]
+        )
+
+    def _best_of(self, start: Floats, steps: int, rates: list[float]) -> Floats:
+        score = self.score(start)
+        if score is None or not self.data.examples:
+            return start
+        best, least, state = start, score.error, self.engine.start(start)
+        for rate in rates:
+            self._train(state, steps, rate)
+            if (score := self.score(state.weights)) and score.error < least:
+                best, least = state.weights.copy(), score.error
+        return best
+
+    def _steps(self) -> int:
+        training = self.job.training
+        # Under noise the time that training takes must not tell how many records there are.
+        examples = 0 if self.job.privacy.noised else self.data.examples
+        wanted = round(training.epochs * examples / training.batch_size)
+        return min(max(wanted, training.least_steps), training.most_steps)
+
+    def _train(self, state: TrainState, steps: int, rate: float, anchor: Floats | None = None) -> None:
+        size = self.job.training.batch_size
+        proximal = 0.0 if anchor is None else self.job.training.proximal
+        for first in range(0, steps, STEPS_PER_DRAW):
+            examples = self.data.sample(min(STEPS_PER_DRAW, steps - first) * size, self._rng)
+            self.engine.train(state, examples, size, rate, anchor, proximal, self._rng)
+
+    def _clipped_descent(self, base: Floats) -> Floats:
+        """Each subject gives at most one batch of examples, so it moves this by at most the example clip."""
+        each = self.job.training.batch_size
+        examples = self.data.sample_subjects(each, self._rng)
+        clip = self.job.privacy.example_clip
+        return self.engine.clipped_gradient(self.with_personal(base), examples, clip, self._rng) / np.float32(
+            -each
+        )
+
+
+def _gain(error: float, reference: float, span: float) -> float:
+    if not math.isfinite(error) or not 0 < reference < math.inf:
+        return float(error < reference) - float(error > reference)
+    return min(max((1 - error / reference) / span, -1.0), 1.0)

@@ -1,0 +1,107 @@
+"""A job's settings, as the user writes them and as devices receive them."""
+
+import math
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from fleet_core.settings import Settings
+
+LEAST_COHORT = 3  # in a sum of two, each member can subtract its own update and read the other's
+
+Share = Annotated[float, Meta(gt=0, le=1)]
+Fraction = Annotated[float, Meta(ge=0, lt=1)]
+Rate = Annotated[float, Meta(gt=0, le=100)]
+Steps = Annotated[int, Meta(ge=1, le=1_000_000)]
+Seconds = Annotated[float, Meta(gt=0, le=86_400)]
+
+
+class Training(Settings, frozen=True):
+    """What a device does in one round."""
+
+    batch_size: Annotated[int, Meta(ge=1, le=8192)] = 128
+    epochs: Rate = 0.5  # passes over the device's examples, within the two limits below
+    least_steps: Steps = 12
+    most_steps: Steps = 200
+    learning_rate: Rate = 0.003  # of the first round; it falls along a cosine
+    final_rate_share: Share = 0.05
+    proximal: Annotated[float, Meta(ge=0, le=1000)] = 0.0
+    personal_epochs: Annotated[float, Meta(ge=0, le=100)] = 1.0  # fine-tuning of the model that it serves
+
+    def __post_init__(self) -> None:
+        if self.least_steps > self.most_steps:
+            raise ValueError("least_steps is above most_steps; raise training.most_steps")
+
+
+class Server(Settings, frozen=True):
+    """How the coordinator turns the round's mean update into a new model."""
+
+    optimizer: Literal["momentum", "adam"] = "momentum"
+    learning_rate: Rate = 1.0
+    momentum: Fraction = 0.6
+
+
+class Compression(Settings, frozen=True):
+    keep: Share = 0.5  # of the weights, in each upload
+    upload_bits: Annotated[int, Meta(ge=2, le=16)] = 4  # per value, before the sum's headroom
+    download_bits: Annotated[int, Meta(ge=2, le=16)] = 3
+    residual_decay: Fraction = 0.8  # of what was pruned and is carried to the next round
+
+
+class Privacy(Settings, frozen=True):
+    mode: Literal["accountable", "private"] = "accountable"
+    epsilon: Annotated[float, Meta(ge=0.01)] | None = None  # None: the mode's default. inf: no noise
+    delta: Annotated[float, Meta(ge=1e-12, le=0.01)] = 1e-5
+    unit: Literal["device", "subject"] = "device"  # a subject is one sensor or one person
+    cohort: Annotated[int, Meta(ge=LEAST_COHORT, le=65_535)] = 4  # least size wanted
+    neighbours: Annotated[int, Meta(ge=2, le=254)] | None = None  # None: by the cohort's size
+    hostile_share: Annotated[float, Meta(ge=0, le=0.3)] = 0.1  # of members, who may withhold their noise
+    clip_quantile: Share = 0.7  # of updates that the clip leaves whole
+    subjects: Annotated[int, Meta(ge=1, le=4096)] = 64  # with unit = "subject", the most on one device
+    example_clip: Rate = 1.0  # with unit = "subject", the bound on each example's gradient
+
+    @property
+    def budget(self) -> float:
+        """Epsilon for the whole job."""
+        return self.epsilon or (8.0 if self.mode == "private" else math.inf)
+
+    @property
+    def noised(self) -> bool:
+        return math.isfinite(self.budget)
+
+
+class Trust(Settings, frozen=True):
+    screen: bool = True  # false drops every defence but the rule below, to measure what they are worth
+    rule: Literal["mean", "median", "trimmed-mean", "centred-clip"] = "mean"
+
+
+class Promotion(Settings, frozen=True):
+    every: Annotated[int, Meta(ge=1)] = 5  # rounds
+    tolerance: Annotated[float, Meta(ge=0, le=0.04)] = 0.002  # relative rise in error that still passes
+    examples: Annotated[int, Meta(ge=1, le=1_000_000)] = 4096  # that each device scores, at most
+
+
+class Timing(Settings, frozen=True):
+    gather_s: Seconds = 60  # how long ready devices wait for those still training
+    answer_s: Seconds = 30  # how long a member has for each step of a secure sum
+    linger_s: Seconds = 30  # how long finished sums wait for the round's other cohorts
+
+
+class Job(Settings, frozen=True):
+    task: str = "traffic"
+    model: str = "default"
+    rounds: Annotated[int, Meta(ge=1, le=1_000_000)] = 30
+    seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0  # for weights, batches and seating; never masks or noise
+    training: Training = Training()
+    server: Server = Server()
+    compression: Compression = Compression()
+    privacy: Privacy = Privacy()
+    trust: Trust = Trust()
+    promotion: Promotion = Promotion()
+    timing: Timing = Timing()
+
+    def learning_rate(self, round_: int) -> float:
+        """The local rate in a round, counted from 0."""
+        floor = self.training.final_rate_share
+        fall = (1 + math.cos(math.pi * min(round_ / self.rounds, 1))) / 2
+        return self.training.learning_rate * (floor + (1 - floor) * fall)

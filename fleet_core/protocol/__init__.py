@@ -1,0 +1,1 @@
+"""The messages of a round, and the signed, reliable link that carries them. No I/O."""

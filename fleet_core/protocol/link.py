@@ -1,0 +1,161 @@
+"""Ordered, exactly-once delivery to one peer over a broker that may lose, repeat, reorder or replay frames.
+
+Each end names its side of a conversation by a random epoch, and a frame counts only if it carries the
+recipient's current one. So nothing recorded before a restart can be replayed after it, with no help from a
+clock or a stored counter.
+"""
+
+import math
+import secrets
+import struct
+from collections import deque
+from dataclasses import dataclass, field
+
+from fleet_core.errors import ProtocolError
+
+CHUNK_BYTES = 50_000  # a larger publish may never finish on a slow link that keeps breaking
+WINDOW = 8  # frames in flight
+ACK_DELAY_S = 1.0  # most acknowledgements ride on an answer within this time
+FIRST_RESEND_S = 5.0
+LAST_RESEND_S = 60.0
+GIVE_UP_S = 600.0  # without progress; bounds what is queued for a dead peer
+MAX_RETIRED = 64  # past epochs of the peer that are remembered
+
+HEADER = struct.Struct(">QQII?")  # sender's epoch, recipient's epoch, number (0: no data), acknowledged, more
+
+
+@dataclass
+class Delivery:
+    """What one frame brought about."""
+
+    restarted: bool = False  # the peer began a new conversation; all that was queued for it is gone
+    messages: list[bytes] = field(default_factory=list)
+
+
+class Link:
+    def __init__(self, max_message_bytes: int, persistent: bool) -> None:
+        """A `persistent` link calls until it is answered. The other kind calls once."""
+        self._max_message_bytes = max_message_bytes
+        self._persistent = persistent
+        self.restart()
+
+    def restart(self) -> None:
+        """Forgets the conversation and calls the peer anew."""
+        self._epoch = secrets.randbits(64) or 1
+        self._retired: set[int] = set()
+        self._caller: int | None = None
+        self._begin(peer_epoch=0)
+
+    def _begin(self, peer_epoch: int) -> None:
+        self._peer_epoch = peer_epoch
+        self._queue: deque[tuple[bool, bytes]] = deque()  # not yet acknowledged, oldest first
+        self._acknowledged = self._in_flight = self._received = 0
+        self._early: dict[int, tuple[bool, bytes]] = {}
+        self._partial = bytearray()
+        self._ack_at = -math.inf
+        self._progress()
+
+    def _progress(self) -> None:
+        self._resend_at = self._give_up_at = math.inf
+        self._wait_s = FIRST_RESEND_S
+
+    @property
+    def connected(self) -> bool:
+        return self._peer_epoch != 0
+
+    @property
+    def idle(self) -> bool:
+        return self._ack_at == self._resend_at == math.inf and not self._queue
+
+    def stalled(self, now: float) -> bool:
+        return now >= self._give_up_at
+
+    def send(self, message: bytes) -> None:
+        if self.connected:
+            for start in range(0, len(message), CHUNK_BYTES):
+                end = start + CHUNK_BYTES
+                self._queue.append((end < len(message), message[start:end]))
+
+    def nudge(self) -> None:
+        """The way to the peer was broken and is mended: speak now."""
+        self._ack_at = -math.inf
+        self._in_flight = 0
+        self._wait_s = FIRST_RESEND_S
+
+    def receive(self, frame: bytes, now: float) -> Delivery:
+        if not HEADER.size <= len(frame) <= HEADER.size + CHUNK_BYTES:
+            raise ProtocolError("frame of a wrong size")
+        sender, recipient, number, acknowledged, more = HEADER.unpack_from(frame)
+        if not sender or sender in self._retired:
+            raise ProtocolError("replayed frame")
+        if recipient != self._epoch:
+            self._caller = sender
+            if number:
+                raise ProtocolError("replayed frame")
+            return Delivery()
+        if len(self._retired) > MAX_RETIRED:
+            self.restart()  # a new epoch of our own voids them all at once
+            return Delivery()
+        delivery = Delivery(restarted=sender != self._peer_epoch)
+        if delivery.restarted:
+            self._retired.add(self._peer_epoch)
+            self._begin(sender)
+        self._take_acknowledgement(acknowledged)
+        if number:
+            self._ack_at = min(self._ack_at, now if more or number <= self._received else now + ACK_DELAY_S)
+            if not self._received < number <= self._received + WINDOW or number in self._early:
+                if delivery.restarted:
+                    return delivery
+                raise ProtocolError("replayed frame")
+            self._early[number] = (more, frame[HEADER.size :])
+            delivery.messages = self._assemble()
+        return delivery
+
+    def _take_acknowledgement(self, acknowledged: int) -> None:
+        done = min(acknowledged - self._acknowledged, len(self._queue))
+        if done > 0:
+            for _ in range(done):
+                self._queue.popleft()
+            self._acknowledged += done
+            self._in_flight = max(self._in_flight - done, 0)
+            self._progress()
+
+    def _assemble(self) -> list[bytes]:
+        messages = []
+        while self._received + 1 in self._early:
+            self._received += 1
+            more, chunk = self._early.pop(self._received)
+            self._partial += chunk
+            if len(self._partial) > self._max_message_bytes:
+                self.restart()
+                raise ProtocolError("oversized message")
+            if not more:
+                messages.append(bytes(self._partial))
+                self._partial.clear()
+        return messages
+
+    def frames(self, now: float) -> list[bytes]:
+        """What is due to be sent."""
+        if now >= self._resend_at:
+            self._in_flight, self._ack_at, self._resend_at = 0, now, math.inf
+            self._wait_s = min(2 * self._wait_s, LAST_RESEND_S)
+        frames = []
+        while self._in_flight < min(WINDOW, len(self._queue)):
+            more, chunk = self._queue[self._in_flight]
+            self._in_flight += 1
+            frames.append(self._header(self._acknowledged + self._in_flight, more) + chunk)
+        if not frames and now >= self._ack_at:
+            frames.append(self._header(0, False))
+        if frames:
+            self._ack_at = math.inf
+        if self._caller is not None:
+            frames.append(HEADER.pack(self._epoch, self._caller, 0, 0, False))
+            self._caller = None
+        if self._queue or (self._persistent and not self.connected):
+            self._resend_at = min(self._resend_at, now + self._wait_s)
+        if self._queue:
+            self._give_up_at = min(self._give_up_at, now + GIVE_UP_S)
+        return frames
+
+    def _header(self, number: int, more: bool) -> bytes:
+        return HEADER.pack(self._epoch, self._peer_epoch, number, self._received, more)

@@ -1,0 +1,1 @@
+"""Carries an endpoint's frames over MQTT."""

@@ -1,0 +1,53 @@
+"""Shows a simulation's progress and its result at the terminal."""
+
+import time
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from coordinator.rounds.events import Finished, JobEvent, RoundClosed, TrialClosed
+from wayside.simulation.settings import Simulation
+
+
+def run_with_progress(
+    simulation: Simulation, out: Path, predictions: Path | None, simulated_data: bool = False
+) -> None:
+    started = time.monotonic()
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4
+    ) as bar:
+        task = bar.add_task("Starting", total=simulation.rounds + 1)
+
+        def watch(news: str | JobEvent) -> None:
+            match news:
+                case str():
+                    bar.update(task, description=news)
+                case RoundClosed():
+                    bar.update(
+                        task, description=f"Round {news.round} of {simulation.rounds}", completed=news.round
+                    )
+                case TrialClosed():
+                    verdict = "promoted" if news.promoted else "held back"
+                    gain = "too few voted" if news.gain is None else f"median vote {news.gain:+.1%}"
+                    console.print(f"Round {news.round} of {simulation.rounds}: candidate {verdict} ({gain})")
+                case Finished():
+                    bar.update(task, description="Forecasting the test part")
+
+        from wayside.simulation.run import simulate
+
+        report = simulate(simulation, out, predictions, watch, simulated_data, started)
+
+    from wayside.report.page import figure
+
+    for note in report.notes:
+        print(note)
+    unit = f" {report.unit}" if report.unit else ""
+    print(
+        f"Test MAE {figure(report.test['mae'])}{unit} (last value: {figure(report.baselines['last_value']['mae'])})"
+        f"{' on simulated data' if simulated_data else ''}. Devices: {report.devices}, rounds: {report.rounds}, "
+        f"{report.seconds:.0f} s, {report.bytes_up / 1e6:.1f} MB up and {report.bytes_down / 1e6:.1f} MB down."
+    )
+    print(f"Report: {out / 'report.html'}")

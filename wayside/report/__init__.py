@@ -1,0 +1,1 @@
+"""What a simulation leaves behind: report.json, report.html and the forecasts."""

@@ -1,0 +1,64 @@
+"""The figures of a run, as they stand in report.json."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from coordinator.rounds.events import RoundClosed, TrialClosed
+
+FORMAT = 1
+
+Metrics = dict[str, float]
+
+
+class PrivacyReport(msgspec.Struct, frozen=True):
+    mode: str
+    secure_sum: bool
+    unit: str
+    epsilon: float | None  # the most that any device's ledger shows. None: no noise, so no bound
+    delta: float | None
+    hides: str
+
+
+class DeviceReport(msgspec.Struct, frozen=True):
+    name: str
+    sensors: tuple[str, ...]
+    test: Metrics
+    last_value: Metrics
+    trust: float | None
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    task: str
+    model: str
+    simulated_data: bool
+    devices: int
+    sensors: int
+    steps: int
+    step_seconds: int
+    unit: str
+    rounds: int
+    seconds: float
+    shared_weights: int
+    bytes_up: int  # fleet totals of MQTT packets, with the artifact, keys, shares and signatures
+    bytes_down: int
+    bytes_float32: int  # what the shared weights alone would take, both ways, for each device and round
+    test: Metrics  # of what the devices serve
+    test_shared_model: Metrics  # of the model in service, before personalization and fallback
+    baselines: dict[str, Metrics]
+    by_horizon: dict[str, list[Metrics]]
+    by_device: list[DeviceReport]
+    learning_curve: dict[int, float]  # validation error after each round
+    privacy: PrivacyReport
+    served_version: int
+    hostile: list[str]
+    quarantined: list[str]
+    quarantine_reasons: dict[str, str]
+    declined: dict[str, str]
+    dropped_messages: dict[str, int]
+    notes: list[str]
+    history: list[RoundClosed]
+    trials: list[TrialClosed]
+    settings: Mapping[str, Any]

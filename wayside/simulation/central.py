@@ -1,0 +1,26 @@
+"""The baseline with all data in one place: the same model, schedule and total number of steps."""
+
+from functools import partial
+
+import numpy as np
+from msgspec.structs import replace
+
+from edge_agent.intake.series import Series
+from edge_agent.rounds.learner import Learner
+from edge_agent.tasks.traffic import Errors, TrafficData
+from edge_agent.training.engine import Engine
+from fleet_core.arrays import Floats
+from fleet_core.artifact.folder import Artifact
+from fleet_core.job.spec import Job, Privacy
+
+
+def train_centrally(
+    job: Job, devices: int, artifact: Artifact, series: Series, graph: Floats | None
+) -> Errors:
+    steps = {name: devices * getattr(job.training, name) for name in ("least_steps", "most_steps")}
+    job = replace(job, training=replace(job.training, **steps), privacy=Privacy())
+    data, engine = TrafficData(series, graph, artifact.manifest), Engine(artifact)
+    learner = Learner(job, engine, artifact.weights, data, np.random.default_rng(job.seed))
+    predict = partial(engine.predict, learner.train_alone(artifact.weights))
+    origins = data.split.test
+    return Errors.of(data.forecast(predict, origins, data.calibrate(predict)), series.values, origins)

@@ -1,0 +1,37 @@
+"""The processes that host simulated devices: one a core, each gone as soon as its parent is."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextlib.contextmanager
+def hire(count: int) -> Iterator[list[Connection]]:
+    """A line to each worker. They have a session of their own, so that Ctrl-C reaches the parent alone."""
+    with contextlib.ExitStack() as stack:
+        lines = []
+        for _ in range(count):
+            line, far_end = Pipe()
+            command = [sys.executable, "-P", "-m", "wayside.simulation.worker", str(far_end.fileno())]
+            with far_end:
+                process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.PIPE,
+                    pass_fds=[far_end.fileno()],
+                    env=os.environ | ONE_THREAD,
+                    start_new_session=True,
+                )
+            lines.append(stack.enter_context(line))
+            stack.enter_context(process)
+            stack.callback(process.kill)
+        yield lines

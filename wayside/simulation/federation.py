@@ -1,0 +1,94 @@
+"""Runs the coordinator against the workers' devices until each has handed in its result."""
+
+import secrets
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+
+from coordinator.rounds.events import JobEvent
+from coordinator.rounds.fleet import Fleet
+from coordinator.rounds.run import JobRun
+from edge_agent.intake.series import Series
+from fleet_core.arrays import Floats, Indices
+from fleet_core.artifact.folder import Artifact
+from fleet_core.errors import InputError
+from fleet_core.identity.keys import COORDINATOR, Identity
+from fleet_core.job.spec import LEAST_COHORT
+from fleet_core.protocol.endpoint import Endpoint
+from fleet_core.transport.mqtt import Switchboard
+from wayside.simulation.broker import embedded_broker
+from wayside.simulation.records import JOB_ID, Assignment, DeviceResult, District
+from wayside.simulation.settings import Simulation
+
+
+@dataclass(frozen=True)
+class Federation:
+    """How it went."""
+
+    run: JobRun
+    events: list[JobEvent]
+    results: list[DeviceResult]  # in the order of the districts
+    bytes_up: int
+    bytes_down: int
+    dropped: Counter[str]
+
+
+def federate(
+    simulation: Simulation,
+    artifact: Artifact,
+    series: Series,
+    graph: Floats | None,
+    columns: list[Indices],
+    lines: list[Connection],
+    watch: Callable[[JobEvent], None],
+) -> Federation:
+    identity = Identity(secrets.token_hex(2), COORDINATOR)
+    districts = [
+        District(
+            Identity(identity.fleet, f"device-{number + 1:0{len(str(len(columns)))}}"),
+            series.select(own),
+            None if graph is None else graph[own][:, own],
+        )
+        for number, own in enumerate(columns)
+    ]
+    events: list[JobEvent] = []
+
+    def record(event: JobEvent) -> None:
+        events.append(event)
+        watch(event)
+
+    run = JobRun(JOB_ID, simulation.job(), artifact, record, expected=len(districts))
+    fleet = Fleet(run)
+    endpoint = Endpoint(identity, {one.identity.name: one.identity.public_key for one in districts}, fleet)
+    results: dict[str, DeviceResult] = {}
+    with embedded_broker() as broker, Switchboard() as board:
+        station = board.attach(endpoint, broker)
+        while not station.subscribed:
+            board.turn()
+        lines = lines[: len(districts)]
+        for start, line in enumerate(lines):
+            line.send(
+                Assignment(simulation, artifact, broker, identity.public_key, districts[start :: len(lines)])
+            )
+        while len(results) < len(districts) or not run.finished:
+            board.turn()
+            if not run.finished and run.started and len(districts) - len(run.declined) < LEAST_COHORT:
+                fleet.post(run.finish())
+            for line in lines:
+                while line.poll():
+                    result = _hear(line)
+                    results[result.name] = result
+    ordered = [results[one.identity.name] for one in districts]
+    dropped = sum((result.dropped for result in ordered), endpoint.dropped)
+    return Federation(run, events, ordered, station.bytes_received, station.bytes_sent, dropped)
+
+
+def _hear(line: Connection) -> DeviceResult:
+    try:
+        news: DeviceResult | InputError = line.recv()
+    except (EOFError, ConnectionError):
+        raise RuntimeError("a process that hosts devices has died, perhaps for lack of memory") from None
+    if isinstance(news, InputError):
+        raise news
+    return news

@@ -1,0 +1,53 @@
+"""A process that hosts some of a simulation's devices, each with its own keys and MQTT connection."""
+
+import os
+import sys
+import threading
+from multiprocessing.connection import Connection
+
+from edge_agent.rounds.workshop import Workshop
+from edge_agent.training.engine import Engine
+from fleet_core.errors import InputError
+from fleet_core.kernels.warm import warm_up
+from fleet_core.transport.mqtt import Switchboard
+from wayside.simulation.records import Assignment
+from wayside.simulation.resident import Resident
+
+
+def work(line: Connection) -> None:
+    warm_up()  # while the parent reads the data and exports the model
+    assignment: Assignment = line.recv()
+    board = Switchboard()
+    workshop = Workshop(board.wake)
+    engines: dict[bytes, Engine] = {}
+    residents = [Resident(district, assignment, workshop, engines) for district in assignment.districts]
+    for resident in residents:
+        board.attach(resident.endpoint, assignment.broker)
+    while not all(resident.done for resident in residents):
+        board.turn()
+    results = workshop.submit(_hand_in, residents, line)
+    while True:  # until the parent has had all that it needs
+        board.turn()
+        if results.done():
+            results.result()
+
+
+def _hand_in(residents: list[Resident], line: Connection) -> None:
+    for resident in residents:
+        line.send(resident.result())
+
+
+def _die_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    with Connection(int(sys.argv[1])) as parent:
+        try:
+            work(parent)
+        except InputError as error:
+            parent.send(error)
+        except (EOFError, BrokenPipeError):
+            pass  # the parent has refused its input, or was stopped
