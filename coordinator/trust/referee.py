@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
+import msgspec
 import numpy as np
 
 from coordinator.aggregation.sums import Outcome
@@ -34,3 +35,11 @@ class Referee:
 
     def hear_votes(self, votes: Mapping[tuple[str, ...], float]) -> None:
         """Takes each voting group's mean vote on a candidate: from -1 to 1 if honest and free of noise."""
+
+    def state(self) -> bytes:
+        """All that it remembers, for the coordinator's checkpoint."""
+        return msgspec.msgpack.encode((1, self.scores, self.quarantined))
+
+    def restore(self, data: bytes) -> None:
+        kind = tuple[int, dict[str, float], dict[str, str]]
+        _, self.scores, self.quarantined = msgspec.msgpack.decode(data, type=kind)
