@@ -101,6 +101,4 @@ def _check(subject: Subject, batch: Sequence[Tensor], found: Any) -> None:
     loss = subject.loss(parameters, batch, training=False)
     expected = torch.autograd.grad(loss, list(parameters.values()), materialize_grads=True)
     advice = "The classic set ignores detach() and custom backward passes: leave out --classic"
-    check_gradient(
-        subject, found, np.concatenate([one.to_dense().numpy().ravel() for one in expected]), advice
-    )
+    check_gradient(subject, found, np.concatenate([one.numpy().ravel() for one in expected]), advice)

@@ -1,6 +1,7 @@
 """The export from end to end: trace, build the graphs, check them."""
 
 import hashlib
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -53,7 +54,8 @@ def export(recipe: Recipe, name: str, *, per_example: bool = False) -> Artifact:
             memory_bytes=Demand(state_bytes + gradient.tensor_bytes.fixed, gradient.tensor_bytes.per_example),
         )
         artifact = Artifact(manifest, graphs, subject.weights)
-        check_artifact(subject, artifact)
+        with warnings.catch_warnings(action="ignore"):  # of the trial on a lone example, such as std() gives
+            check_artifact(subject, artifact)
         return artifact
 
 

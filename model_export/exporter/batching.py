@@ -122,9 +122,14 @@ def _fit(
         scale = float(first) / sizes[0] ** power
         if np.isclose(scale * sizes[1] ** power, second, rtol=1e-6, atol=0):
             return op("Pow", real, constant(power, first.dtype)) * constant(scale, first.dtype)
-    # What is left is taken for a / (size - b), as in an unbiased variance.
+    # What is left comes from unbiased variances: a count less a correction, or something divided by that.
+    if first % 1 == second % 1 == 0:
+        return _line(float(first), float(second), sizes, real, first.dtype)
     if not first or not second:
         raise ValueError
-    rise = (1 / float(second) - 1 / float(first)) / (sizes[1] - sizes[0])
-    start = 1 / float(first) - rise * sizes[0]
-    return op("Reciprocal", real * constant(rise, first.dtype) + constant(start, first.dtype))
+    return op("Reciprocal", _line(1 / float(first), 1 / float(second), sizes, real, first.dtype))
+
+
+def _line(first: float, second: float, sizes: tuple[int, int], size: Node, dtype: np.dtype[Any]) -> Node:
+    slope = (second - first) / (sizes[1] - sizes[0])
+    return size * constant(slope, dtype) + constant(first - slope * sizes[0], dtype)

@@ -17,6 +17,7 @@ from fleet_core.artifact.folder import Artifact
 from fleet_core.artifact.manifest import GraphName, Port
 from fleet_core.artifact.runtime import RUNTIME_ERRORS, Session, open_session
 from fleet_core.errors import InputError
+from model_export.exporter.decompositions import normal_like
 from model_export.exporter.subject import Subject
 from model_export.exporter.tracing import DRAW_LEVELS, LightMode, keep_threshold
 
@@ -102,7 +103,7 @@ class _Trial:
                 raise
             return False
         self.loss = loss.detach().numpy()
-        self.gradient = np.concatenate([one.to_dense().numpy().ravel() for one in gradients])
+        self.gradient = np.concatenate([one.numpy().ravel() for one in gradients])
         return bool(np.isfinite(self.loss) and np.isfinite(self.gradient).all())
 
     def _check_step(self, session: Session) -> None:
@@ -169,6 +170,9 @@ class _Replay(LightMode):
         self._left = torch.from_numpy(draws.astype(np.float32))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func == aten.randn_like.default:
+            with self:
+                return normal_like(args[0])
         out = func(*args, **(kwargs or {}))
         if func in (aten.bernoulli_.float, aten.bernoulli.p):
             out.copy_(self._take(out) < keep_threshold(args[1] if len(args) > 1 else 0.5))

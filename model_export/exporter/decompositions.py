@@ -3,6 +3,7 @@
 PyTorch supplies most. These are the ones that it lacks, or writes in a way that runs slowly.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -176,6 +177,43 @@ def _average_pool_backward(gradient: Tensor, value: Tensor, *options: Any) -> An
     return _convolution_backward(gradient / divisor, value, kernel, None, *layout, (True, False, False))[0]
 
 
+def _adaptive_max_pool_backward(gradient: Tensor, value: Tensor, places: Tensor) -> Tensor:
+    spread = torch.zeros_like(value).flatten(-2).scatter_add(-1, places.flatten(-2), gradient.flatten(-2))
+    return spread.view(value.shape)
+
+
+def _weight_norm_backward(
+    gradient: Tensor, direction: Tensor, length: Tensor, norm: Tensor, axis: int
+) -> tuple[Tensor, Tensor]:
+    others = [other for other in range(direction.ndim) if other != axis]
+    of_length = (gradient * direction).sum(others, keepdim=True) / norm
+    return (gradient - direction * (of_length / norm)) * (length / norm), of_length
+
+
+def _diagonal(value: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor:
+    rows, columns = _diagonal_places(value.shape, offset, first, second)
+    return value.movedim((first, second), (-2, -1))[..., rows, columns]
+
+
+def _diagonal_backward(
+    gradient: Tensor, shape: Sequence[int], offset: int, first: int, second: int
+) -> Tensor:
+    zeros = gradient.new_zeros(shape).movedim((first, second), (-2, -1))
+    places = [*[None] * (len(shape) - 2), *_diagonal_places(shape, offset, first, second)]
+    return torch.movedim(aten.index_put(zeros, places, gradient), (-2, -1), (first, second))
+
+
+def _diagonal_places(shape: Sequence[int], offset: int, first: int, second: int) -> tuple[Tensor, Tensor]:
+    row, column = max(-offset, 0), max(offset, 0)
+    along = torch.arange(min(shape[first] - row, shape[second] - column))
+    return along + row, along + column
+
+
+def normal_like(like: Tensor, **placement: Any) -> Tensor:
+    """Box and Muller's transform of two uniform draws."""
+    return (-2 * torch.rand_like(like).log()).sqrt() * (math.tau * torch.rand_like(like)).cos()
+
+
 def _stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
     return torch.cat([part.unsqueeze(axis) for part in parts], axis)
 
@@ -192,5 +230,10 @@ _OWN: dict[Any, Callable[..., Any]] = {
     aten.convolution_backward.default: _convolution_backward,
     aten.avg_pool2d.default: _average_pool,
     aten.avg_pool2d_backward.default: _average_pool_backward,
+    aten.adaptive_max_pool2d_backward.default: _adaptive_max_pool_backward,
+    aten._weight_norm_interface_backward.default: _weight_norm_backward,
+    aten.diagonal.default: _diagonal,
+    aten.diagonal_backward.default: _diagonal_backward,
+    aten.randn_like.default: normal_like,
     aten.stack.default: _stack,
 }

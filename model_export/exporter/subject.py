@@ -29,6 +29,9 @@ class Subject:
         self._check_recipe()
         self.example_count = len(self._examples[0])
         self._module = copy.deepcopy(recipe.module)
+        for layer in self._module.modules():
+            if isinstance(layer, torch.nn.Embedding):
+                layer.sparse = False  # the same gradient, in the only layout that ONNX has
         trained = self._trained()
         output = self.predict({}, self.batch(3)).detach()
         if output.shape[:1] != (3,):

@@ -101,9 +101,7 @@ def _divide(out: Tensor, left: Operand, right: Operand, rounding_mode: str | Non
         return cast(cast(dividend / divisor, torch.int64), out.dtype)
     if rounding_mode == "floor":
         return op("Floor", dividend / divisor)
-    if isinstance(right, Traced) or right == 0:
-        return dividend / divisor
-    return dividend * typed(1 / right, out.dtype)
+    return dividend / divisor
 
 
 RULES["floor_divide"] = partial(_divide, rounding_mode="floor")

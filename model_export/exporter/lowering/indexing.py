@@ -58,6 +58,19 @@ def _scatter_add(out: Tensor, base: Traced, axis: int, places: Traced, source: T
     return _scatter(out, base, axis, places, source, "add")
 
 
+@lowers("scatter_reduce")
+def _scatter_reduce(
+    out: Tensor, base: Traced, axis: int, places: Traced, source: Traced, how: str, include_self: bool = True
+) -> Node:
+    reductions = {"sum": ("add", 0), "amax": ("max", -np.inf), "amin": ("min", np.inf)}
+    if how not in reductions:
+        raise NotImplementedError(f"with {how}")
+    reduction, neutral = reductions[how]
+    if not include_self:
+        base = Traced(_scatter(out, base, axis, places, neutral), base.shape, base.dtype)
+    return _scatter(out, base, axis, places, source, reduction)
+
+
 class _Selection:
     """NumPy's advanced indexing in the terms of GatherND, which wants the indexed axes first."""
 

@@ -105,6 +105,11 @@ def test_tied_parameters_have_one_span_and_frozen_or_unused_ones_have_none():
     ]
 
 
+def test_division_rounds_as_in_torch_so_that_indices_made_from_it_agree():
+    module = zoo.Wired(lambda x, table: table((x / 41).long()), nn.Embedding(40, 2))
+    assert_trains_as_torch(zoo.regression(module, x=torch.arange(40.0) * 41))
+
+
 def test_a_buffer_is_a_constant():
     layer = nn.Linear(3, 3)
     layer.register_buffer("adjacency", torch.rand(3, 3), persistent=False)
@@ -164,11 +169,14 @@ def test_dropout_keeps_the_stated_share_with_a_new_mask_each_step_and_session():
     "build",
     [
         lambda: zoo.transformer(dropout=0.2),
+        lambda: zoo.regression(
+            zoo.Wired(lambda x, a: a(x + torch.randn_like(x) if a.training else x), nn.Linear(3, 2)), 3
+        ),
         lambda: zoo.first_output(nn.LSTM(3, 4, 2, dropout=0.3, batch_first=True)),
         lambda: zoo.stack(nn.Conv1d(2, 6, 2), nn.Dropout1d(0.5), nn.Dropout(0.1, inplace=True), shape=[2, 4]),
     ],
 )
-def test_dropout_inside_other_layers_passes_the_gradient_check(build):
+def test_noise_and_dropout_inside_other_layers_pass_the_gradient_check(build):
     assert export(build(), "model", per_example=True).manifest.draws.per_example > 0
 
 

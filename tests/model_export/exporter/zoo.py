@@ -3,6 +3,7 @@
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils.parametrizations import weight_norm
 
 from model_export.recipe import Recipe
 
@@ -68,6 +69,11 @@ def _written_in_place(x):
     y[:, 1:, 1].mul_(3)
     y[x < -0.5] = 0.25
     return y.relu_()
+
+
+def _messages(x):
+    zeros, places = torch.zeros_like(x), PLACES.view(1, 3, 1).expand_as(x)
+    return zeros.index_add(1, PLACES, x) + zeros.scatter_reduce(1, places, x, "amax", include_self=False)
 
 
 def _contrastive(output, target):
@@ -156,6 +162,13 @@ MODELS = {
             + torch.stack(x.unbind(1), 1)
         )
     ),
+    "diagonal": lambda: after_linear(lambda x: x.diagonal(1, 1, 2) + (x @ x.mT).diagonal(0, 2, 1)),
+    "messages on a graph": lambda: after_linear(_messages),
+    "temporal convolution": lambda: stack(
+        weight_norm(nn.Conv1d(2, 3, 2)), nn.AdaptiveMaxPool1d(1), shape=[2, 6]
+    ),
+    "sparse embedding": lambda: tokens(nn.Embedding(7, 4, sparse=True)),
+    "spread over the batch": lambda: after_linear(lambda x: x / (x.var(0) + 1)),
     "einsum": lambda: after_linear(lambda x: torch.einsum("bnc,bmc,bmd->bnd", x, x, x)),
     "one hot": lambda: tokens(Wired(lambda x, layer: layer(F.one_hot(x, 7).float()), nn.Linear(7, 2))),
     "writes in place": lambda: after_linear(_written_in_place),
