@@ -46,7 +46,10 @@ LAYOUT = (
     *(Span(Track.READING, (-6, -3, -2, -1), whose) for whose in range(1, NEIGHBOURS + 1)),
     *(Span(Track.USUAL, (-1,), whose) for whose in range(1, NEIGHBOURS + 1)),
 )
-FEATURES = sum(len(span.offsets) for span in LAYOUT) + 1 + SHARED_FEATURES + len(_DISTRICT_LAGS)
+_CELLS = np.array([(span.whose, span.track, offset) for span in LAYOUT for offset in span.offsets])
+_RELATIVE = np.array([span.relative for span in LAYOUT for _ in span.offsets])
+_LAST = LAGS - 1  # the cell that holds the last reading
+FEATURES = len(_CELLS) + 1 + SHARED_FEATURES + len(_DISTRICT_LAGS)
 
 
 class Features:
@@ -65,10 +68,7 @@ class Features:
             leaders = leading_sensors(training[:, Track.READING], training[:, Track.USUAL], graph)
             district = _district_surprise(readings, self._tracks[:, Track.WEEKLY, LAGS:-HORIZON])
         self._shared = np.hstack([shared_features(series, clock, train_end), district])
-        self._rows = np.column_stack([np.arange(len(readings)), leaders])
-        cells = [(span, offset) for span in LAYOUT for offset in span.offsets]
-        self._cells = np.array([(span.track, span.whose, LAGS + offset) for span, offset in cells])
-        self._relative = np.array([span.relative for span, _ in cells])
+        self._reach = _reach(self._tracks.shape, leaders)
 
     def last(self, sensors: Indices, origins: Indices) -> Floats:
         """(examples,): the cleaned reading before each origin, from which the model forecasts the change."""
@@ -77,7 +77,7 @@ class Features:
     def rows(self, sensors: Indices, origins: Indices) -> Floats:
         """(examples, FEATURES). Whatever is unknown reads as 0."""
         out = np.empty((len(sensors), FEATURES), np.float32)
-        _gather(self._tracks, self._shared, self._rows, self._cells, self._relative, sensors, origins, out)
+        _gather(self._tracks.ravel(), self._reach, _RELATIVE, self._shared, sensors, origins, out)
         return out
 
 
@@ -90,27 +90,35 @@ def _district_surprise(readings: Floats, usual: Floats) -> Floats:
     return np.column_stack([padded[LAGS - lag : len(padded) + 1 - lag] for lag in _DISTRICT_LAGS])
 
 
+def _reach(shape: tuple[int, ...], leaders: Indices) -> Indices:
+    """(N, cells): where in the flattened tracks each cell lies at origin 0."""
+    whose, track, offset = _CELLS.T
+    rows = np.column_stack([np.arange(len(leaders)), leaders])[:, whose]
+    reach = np.asarray(np.ravel_multi_index((np.maximum(rows, 0), track, LAGS + offset), shape), np.int64)
+    # An absent neighbour's cells read the sensor's own last reading, which makes them 0.
+    return np.ascontiguousarray(np.where(rows < 0, reach[:, [_LAST]], reach))
+
+
 @njit(cache=True, nogil=True)
 def _gather(
     tracks: Floats,
-    shared: Floats,
-    rows: Indices,
-    cells: Indices,
+    reach: Indices,
     relative: Flags,
+    shared: Floats,
     sensors: Indices,
     origins: Indices,
     out: Floats,
 ) -> None:
-    width = len(cells)
+    width, gain = len(relative), np.float32(GAIN)
     for example in range(len(sensors)):
-        sensor, origin = sensors[example], origins[example]
-        last = tracks[sensor, Track.READING.value, origin + LAGS - 1]
+        cells, origin, row = reach[sensors[example]], origins[example], out[example]
+        # Loads alone in this loop, so that their cache misses overlap.
         for cell in range(width):
-            row = rows[sensor, cells[cell, 1]]
-            value = tracks[row, cells[cell, 0], origin + cells[cell, 2]]
-            if relative[cell]:
-                value = np.float32(GAIN) * (value - last)
-            out[example, cell] = 0 if row < 0 or np.isnan(value) else value
-        out[example, width] = GAIN * (last - 1)
+            row[cell] = tracks[np.uint64(cells[cell] + origin)]
+        last = row[_LAST]
+        for cell in range(width):
+            value = gain * (row[cell] - last) if relative[cell] else row[cell]
+            row[cell] = np.float32(0) if np.isnan(value) else value
+        row[width] = gain * (last - 1)
         for index in range(shared.shape[1]):
-            out[example, width + 1 + index] = shared[origin, index]
+            row[np.uint64(width + 1 + index)] = shared[origin, index]

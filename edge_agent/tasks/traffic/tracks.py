@@ -6,8 +6,8 @@ import numpy as np
 from numba import njit
 
 from edge_agent.tasks.traffic.clock import DAY_S, Clock
-from edge_agent.tasks.traffic.scoring import HORIZON, LAGS
 from edge_agent.tasks.traffic.peers import Peers
+from edge_agent.tasks.traffic.scoring import HORIZON, LAGS
 from fleet_core.arrays import Floats
 
 USUAL_DAYS = 15
