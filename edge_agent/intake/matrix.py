@@ -44,7 +44,7 @@ def read_matrix(table: Table, settings: DataSettings) -> Readings:
     elif table.header is None:
         table.notes.append("There is no header, so the sensors are numbered from 0.")
     rises = np.diff(values, axis=0)
-    steady = (rises > 0).all(axis=0) & np.isclose(rises, rises[:1], rtol=0.05).all(axis=0)
+    steady = np.asarray(((rises > 0) & np.isclose(rises, rises[:1], rtol=0.05)).all(axis=0))
     if len(values) >= 12 and steady[0] and not steady.all():
         table.notes.append(
             f"{table.names[columns[0]]!r} rises steadily, so it counts the steps and is no sensor."
