@@ -1,1 +1,28 @@
-"""The front door: the command, the Python API, simulation and reports."""
+"""The front door: the command, the Python API, simulation and reports.
+
+The names below load on first use, so that importing this package needs no extra and takes no time.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fleet_core.errors import InputError
+    from wayside.report.summary import Report
+    from wayside.simulation.run import simulate
+    from wayside.simulation.settings import load_simulation
+
+__all__ = ["InputError", "Report", "load_simulation", "simulate"]
+
+_HOMES = {
+    "InputError": "fleet_core.errors",
+    "Report": "wayside.report.summary",
+    "load_simulation": "wayside.simulation.settings",
+    "simulate": "wayside.simulation.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'wayside' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""Scripts that run in the peers' own environment, .venv-peers, and print their figures as JSON."""
