@@ -1,0 +1,1 @@
+"""The HTTPS API: its records, routes, description and client."""
