@@ -142,7 +142,7 @@ class TrafficData:
         return {**self._inputs(sensors, origins), "change": change, "weight": weight}
 
     def _predict(self, predict: Predict, sensors: Indices, origins: Indices) -> Floats:
-        """(examples, HORIZON) in the data's unit."""
+        """(examples, HORIZON) in the data's unit; NaN where the model fails."""
         forecast = np.empty((len(sensors), HORIZON), np.float32)
         for start in range(0, len(sensors), _CHUNK):
             chunk = slice(start, start + _CHUNK)
@@ -150,6 +150,7 @@ class TrafficData:
         forecast += self._features.last(sensors, origins)[:, None]
         with np.errstate(over="ignore"):
             forecast *= self._cleaned.level[sensors, None]
+        forecast[np.isinf(forecast)] = np.nan  # or the floor would hide minus infinity
         unscaled = origins <= self._cleaned.ready[sensors]
         forecast[unscaled] = self._newest[origins[unscaled], sensors[unscaled], None]
         return np.maximum(forecast, self._cleaned.floor[sensors, None], out=forecast)
