@@ -1,6 +1,7 @@
 """A device's heavy work for one job: training, scoring a candidate, and personalizing what it serves."""
 
 import math
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -28,6 +29,7 @@ class Learner:
             )
         self.job, self.engine, self.data = job, engine, data
         self.shared = engine.manifest.shared
+        self.pace: Callable[[int], Iterator[int]] = _unpaced  # deals steps out in slices, and may stop early
         self._rng = rng
         self._state = engine.start(weights)
 
@@ -93,8 +95,8 @@ class Learner:
     def _train(self, state: TrainState, steps: int, rate: float, anchor: Floats | None = None) -> None:
         size = self.job.training.batch_size
         proximal = 0.0 if anchor is None else self.job.training.proximal
-        for first in range(0, steps, STEPS_PER_DRAW):
-            examples = self.data.sample(min(STEPS_PER_DRAW, steps - first) * size, self._rng)
+        for count in self.pace(steps):
+            examples = self.data.sample(count * size, self._rng)
             self.engine.train(state, examples, size, rate, anchor, proximal, self._rng)
 
     def _clipped_descent(self, base: Floats) -> Floats:
@@ -105,6 +107,10 @@ class Learner:
         return self.engine.clipped_gradient(self.with_personal(base), examples, clip, self._rng) / np.float32(
             -each
         )
+
+
+def _unpaced(steps: int) -> Iterator[int]:
+    return (min(STEPS_PER_DRAW, steps - first) for first in range(0, steps, STEPS_PER_DRAW))
 
 
 def _gain(error: float, reference: float, span: float) -> float:

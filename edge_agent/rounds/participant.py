@@ -14,6 +14,7 @@ from edge_agent.privacy.ledger import Ledger, Overdrawn
 from edge_agent.privacy.policy import Policy
 from edge_agent.rounds.encoder import Encoder, Integers
 from edge_agent.rounds.learner import Learner
+from edge_agent.rounds.schedule import Postponed, Schedule
 from fleet_core.arrays import Floats
 from fleet_core.errors import InputError, ProtocolError
 from fleet_core.privacy.release import release_rho
@@ -48,7 +49,9 @@ class Participant:
         """`executor` must run its work in order, one piece at a time."""
         self.job_id, self.job, self.learner = job_id, learner.job, learner
         self.encoder = Encoder(self.job, learner.shared, np.random.default_rng(seed))
-        self.gate: Callable[[], bool] = lambda: True
+        self.gate: Callable[[], bool] = lambda: not (self.schedule and self.schedule.why_not())
+        self.schedule: Schedule | None = None
+        self.voting = False  # a vote is waiting for the training thread
         self.replica: Version | None = None  # shared weights only
         self.served: Version | None = None  # with the personal weights that it was scored with
         self.finished = False
@@ -56,10 +59,12 @@ class Participant:
         self._candidate: Version | None = None
         self._chores: deque[tuple[Future[Any], Callable[[Any], Replies]]] = deque()
         self._seats: dict[int | None, Seat] = {}  # by trial; None for the update
-        self._enrolled = self._asked = False
+        self._enrolled = self._asked = self._away = False
 
-    def accept(self) -> m.Accept:
-        self._enrolled = True
+    def accept(self) -> m.Accept | m.Decline:
+        if self.schedule and (reason := self.schedule.absence()):
+            return self._step_away(reason)
+        self._enrolled, self._away = True, False
         versions = (held.number if held else None for held in (self.replica, self.served))
         return m.Accept(self.job_id, True, next(versions), next(versions), self._policy.least_cohort)
 
@@ -68,7 +73,7 @@ class Participant:
         while self._chores:
             self._chores.pop()[0].cancel()
         self._seats.clear()
-        self._enrolled = self._asked = False
+        self._enrolled = self._asked = self._away = self.voting = False
 
     def receive(self, message: m.JobMessage, now: float) -> Replies:
         try:
@@ -84,11 +89,18 @@ class Participant:
                 replies += then(future.result())
         except (InputError, Overdrawn) as error:
             return self._decline(str(error))
+        except Postponed as error:
+            return [self._step_away(str(error))]
+        if self.schedule and not self._seats:
+            if self._enrolled and (reason := self.schedule.absence()):
+                return [self._step_away(reason)]
+            if self._away and not self.schedule.absence():
+                return [self.accept()]
         for trial in [trial for trial, seat in self._seats.items() if now > seat.expires_at]:
             self._leave(trial)
         if self._enrolled and not (self._asked or self.finished) and self.gate():
             self._asked = True
-            replies.append(m.Ready(self.job_id))
+            replies.append(m.Ready(self.job_id, self.schedule.needs_s() if self.schedule else None))
         return replies
 
     def _receive(self, message: m.JobMessage, now: float) -> Replies:
@@ -99,12 +111,14 @@ class Participant:
                 self._serve(message)
             case m.Train() if self.replica and self._asked:
                 train = partial(self.learner.update, self.replica.weights, message.round)
-                self._start(train, partial(self._offer_update, self.replica.number))
+                work = self.schedule.turn(message, train) if self.schedule else train
+                self._start(work, partial(self._offer_update, self.replica.number))
             case m.Trial() if self.replica and self.served:
                 self._candidate = Version(
                     self.replica.number, self.learner.with_personal(self.replica.weights)
                 )
                 score = partial(self.learner.vote, self._candidate.weights, self.served.weights)
+                self.voting = True
                 self._start(score, partial(self._offer_vote, message, self.replica.number))
             case m.Rest():
                 self._leave(message.trial)
@@ -112,6 +126,9 @@ class Participant:
                 return self._take_seat(message, now)
             case m.CohortMessage():
                 return self._answer(message)
+            case m.Alert():
+                if self.schedule:
+                    self.schedule.alert()
             case m.Finish():
                 self.finished = True
             case _:
@@ -143,6 +160,7 @@ class Participant:
         return [m.Volunteer(self.job_id, seat.member.keys)]
 
     def _offer_vote(self, trial: m.Trial, base: int, tallies: list[float]) -> Replies:
+        self.voting = False
         if trial.open_terms is None:
             self._seats = {key: seat for key, seat in self._seats.items() if key is None}
             self._seats[trial.trial] = seat = Seat(base, partial(self.encoder.vote, tallies))
@@ -197,6 +215,12 @@ class Participant:
     def _leave(self, trial: int | None) -> None:
         if self._seats.pop(trial, None) and trial is None:
             self._asked = False
+
+    def _step_away(self, reason: str) -> m.Decline:
+        """It leaves the job, and comes back by itself as soon as its schedule allows."""
+        self.reset()
+        self._away = True
+        return m.Decline(self.job_id, reason[: m.MAX_REASON])
 
     def _decline(self, reason: str) -> Replies:
         """It stops contributing, and goes on serving."""

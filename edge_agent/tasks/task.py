@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -38,3 +38,23 @@ class LocalData(Protocol):
 
     def score(self, predict: Predict, limit: int) -> Score | None:
         """Errors on at most `limit` held-out examples, the same ones on every call. None if there are none."""
+
+
+@dataclass(frozen=True)
+class Signals:
+    """What has happened in a device's records since it last trained."""
+
+    new_s: float = 0.0  # of time with new records
+    drift: float = 0.0  # their lasting departure from the usual, as a share
+    congested_share: float = 0.0  # the most subjects that were in an unusual jam at one time
+
+
+@runtime_checkable
+class GrowingData(Protocol):
+    """Local data that a live stream adds to."""
+
+    def refresh(self) -> None:
+        """Takes in what has arrived. Called on the training thread, before each update."""
+
+    def signals(self) -> Signals:
+        """Since the last refresh."""

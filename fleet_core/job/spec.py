@@ -87,6 +87,25 @@ class Timing(Settings, frozen=True):
     linger_s: Seconds = 30  # how long finished sums wait for the round's other cohorts
 
 
+class Participation(Settings, frozen=True):
+    """When a device with a growing stream of records volunteers. On a fixed data set it always does."""
+
+    trigger: Literal["events", "always"] | None = None  # None: events, where the records grow
+    warm_rounds: Annotated[int, Meta(ge=0)] = 30  # every device takes part until the model is this old
+    period_s: Annotated[float, Meta(ge=0, le=31 * 86_400)] | None = None  # one update in each, at most
+    new_data_s: Annotated[float, Meta(gt=0)] = 86_400  # of readings that it has not trained on
+    drift: Annotated[float, Meta(gt=0)] = 0.05  # mean departure from the usual, as a share of a road's level
+    congested_share: Annotated[float, Meta(gt=0)] = 0.25  # of its sensors, in an unusual jam at one time
+    floor_s: Annotated[float, Meta(gt=0)] = 3 * 86_400  # it volunteers at least this often
+
+    @property
+    def period(self) -> float:
+        """In seconds. By default events are weighed hourly, and always-on rounds follow without a break."""
+        if self.period_s is not None:
+            return self.period_s
+        return 0.0 if self.trigger == "always" else 3600.0
+
+
 class Job(Settings, frozen=True):
     task: str = "traffic"
     model: str = "default"
@@ -99,6 +118,7 @@ class Job(Settings, frozen=True):
     trust: Trust = Trust()
     promotion: Promotion = Promotion()
     timing: Timing = Timing()
+    participation: Participation = Participation()
 
     def learning_rate(self, round_: int) -> float:
         """The local rate in a round, counted from 0."""

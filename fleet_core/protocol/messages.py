@@ -87,12 +87,15 @@ class Serve(JobMessage, frozen=True, tag=6):
 # A round
 
 
-class Ready(JobMessage, frozen=True, tag=7):
-    """The device's gate is open."""
+class Ready(JobMessage, frozen=True, tag=7, omit_defaults=True):
+    """The device's gate is open. One that can fit its work to a deadline says how long all of it would take."""
+
+    needs_s: Annotated[float, Meta(ge=0, le=86_400)] | None = None  # 0: not yet measured
 
 
-class Train(JobMessage, frozen=True, tag=8):
+class Train(JobMessage, frozen=True, tag=8, omit_defaults=True):
     round: Count
+    within_s: Positive | None = None  # the round's deadline
 
 
 class Keys(Record, frozen=True):
