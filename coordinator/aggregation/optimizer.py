@@ -17,13 +17,16 @@ class ServerOptimizer:
         self.squares = np.zeros(size if self._adam else 0, np.float32)
         self.steps = 0
 
-    def step(self, direction: Floats, round_: int) -> Floats:
-        """The change to the weights, for a mean update given per unit of the devices' learning rate."""
+    def step(self, direction: Floats, round_: int, reach: float = 1.0) -> Floats:
+        """The change to the weights, for a mean update given per unit of the devices' learning rate.
+
+        `reach`, from 0 to 1, is how far this round's direction counts.
+        """
         momentum = self._job.server.momentum
         rate = self._job.server.learning_rate * self._job.learning_rate(round_)
         self.steps += 1
         self.velocity *= momentum
-        self.velocity += direction
+        self.velocity += np.float32(reach) * direction
         if not self._adam:
             return np.float32(rate) * self.velocity
         self.squares += (1 - SQUARE_DECAY) * (direction**2 - self.squares)

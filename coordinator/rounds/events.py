@@ -33,17 +33,30 @@ class RoundClosed(JobEvent, frozen=True):
     quarantined: dict[str, str]
 
 
+class GroupSkill(msgspec.Struct, frozen=True):
+    district: str | None  # None unless all its members share one
+    devices: int
+    skill: float
+
+
 class TrialClosed(JobEvent, frozen=True):
     round: int
     version: int
     promoted: bool
     gain: float | None  # relative fall in error from the model in service; None if too few voted
     skills: tuple[float, ...]  # each group's relative fall in error from the baseline
+    groups: tuple[GroupSkill, ...] = ()
+
+
+class RolledBack(JobEvent, frozen=True):
+    left: int  # the version that was in service
+    served: int
 
 
 class Finished(JobEvent, frozen=True):
     rounds: int
     served: int
+    stopped: bool = False  # by the operator
 
 
 Record = Callable[[JobEvent], None]

@@ -1,5 +1,7 @@
 """The coordinator's state machine: the devices that are connected, and the jobs that run on them."""
 
+from collections.abc import Collection, Mapping
+
 from coordinator.rounds.run import JobRun
 from fleet_core.errors import ProtocolError
 from fleet_core.protocol import messages as m
@@ -8,6 +10,7 @@ from fleet_core.protocol import messages as m
 class Fleet:
     def __init__(self, *runs: JobRun) -> None:
         self.runs = {run.job_id: run for run in runs}
+        self.tags: Mapping[str, Collection[str]] = {}  # by device
         self.online: set[str] = set()
         self.statuses: dict[str, m.Status] = {}
         self._posted: m.Outgoing = []
@@ -16,12 +19,30 @@ class Fleet:
         """Sends, at the next tick, messages that came of an operator's action."""
         self._posted += outgoing
 
+    def start(self, run: JobRun) -> None:
+        self.runs[run.job_id] = run
+        for peer in sorted(self.online):
+            if run in self.runs_for(peer):
+                self.post(run.connected(peer))
+
+    def aims_at(self, run: JobRun, peer: str) -> bool:
+        return not run.tags or not run.tags.isdisjoint(self.tags.get(peer, ()))
+
+    def runs_for(self, peer: str) -> list[JobRun]:
+        """Its running jobs, and for each task the newest finished job that has a model to serve."""
+        aimed = [run for _, run in sorted(self.runs.items()) if self.aims_at(run, peer)]
+        newest = {run.job.task: run.job_id for run in aimed if run.finished and run.versions.served_number}
+        return [run for run in aimed if not run.finished or run.job_id >= newest.get(run.job.task, 0)]
+
     def connected(self, peer: str, now: float) -> m.Outgoing:
+        self.lost(peer, now)
         self.online.add(peer)
-        return [sent for run in self.runs.values() for sent in run.connected(peer)]
+        return [sent for run in self.runs_for(peer) for sent in run.connected(peer)]
 
     def lost(self, peer: str, now: float) -> m.Outgoing:
         self.online.discard(peer)
+        if self._posted:
+            self._posted = [sent for sent in self._posted if sent[0] != peer]
         for run in self.runs.values():
             run.lost(peer)
         return []
@@ -30,9 +51,10 @@ class Fleet:
         if isinstance(message, m.Status):
             self.statuses[peer] = message
             return []
-        if message.job_id not in self.runs:
+        run = self.runs.get(message.job_id)
+        if run is None or not self.aims_at(run, peer):
             raise ProtocolError("unknown job")
-        return self.runs[message.job_id].receive(peer, message, now)
+        return run.receive(peer, message, now)
 
     def tick(self, now: float) -> m.Outgoing:
         posted, self._posted = self._posted, []

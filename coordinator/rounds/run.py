@@ -3,6 +3,7 @@
 import hashlib
 import math
 import statistics
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
@@ -13,16 +14,21 @@ from coordinator.aggregation.sums import Outcome
 from coordinator.rounds import events
 from coordinator.rounds.cohorts import Cohort, Cohorts, Volunteering
 from coordinator.rounds.pacing import Pacing
+from coordinator.rounds.promotion import Promotions
+from coordinator.rounds.roster import Roster
 from coordinator.rounds.terms import quorum_for, read_sum, update_terms
-from coordinator.rounds.trial import Candidate, Electorate, Trial
 from coordinator.rounds.versions import Holding, Versions
 from coordinator.trust.referee import Referee
+from fleet_core.arrays import Floats
 from fleet_core.artifact.bundle import pack_artifact
 from fleet_core.artifact.folder import Artifact
 from fleet_core.errors import ProtocolError
 from fleet_core.job.spec import LEAST_COHORT, Job
 from fleet_core.kernels.prune import Mask
 from fleet_core.protocol import messages as m
+
+FULL_TURNOUT = 0.5  # the share of a job's devices from which a round counts in full
+NO_SUM = Outcome((), frozenset(), frozenset(), None)
 
 
 class JobRun:
@@ -33,87 +39,109 @@ class JobRun:
         self.job_id, self.job = job_id, job
         self.round = 0  # rounds closed so far
         self.finished = False
-        self.holdings: dict[str, Holding] = {}  # of the devices that are in the job now
-        self.declined: dict[str, str] = {}
+        self.tags: frozenset[str] = frozenset()  # it is for devices with any of them; with none, for all
+        self.continuous = False  # past `job.rounds` it goes on, at the final learning rate
+        self.roster = Roster()
+        self.holdings, self.declined = self.roster.holdings, self.roster.declined
         shared = artifact.manifest.shared
         self.versions = Versions(job_id, job, artifact.weights[:shared])
         self.optimizer = ServerOptimizer(job, shared)
         self.pacing = Pacing(job, self._mask().count)
         self.referee = Referee(job)
-        self.electorate = Electorate(job)
         self.cohorts = Cohorts(job_id, job, record)
+        self.promotions = Promotions(
+            job_id, job, self.versions, self.pacing, self.referee, self.cohorts, self.holdings, record
+        )
         self._record, self._expected = record, expected
         self._bundle = pack_artifact(artifact)
         self._offer = m.Offer(job_id, job, hashlib.sha256(self._bundle).digest())
-        self._ready: set[str] = set()
-        self._training: dict[str, int] = {}  # with the version that each trains from
-        self._late: set[str] = set()  # still training after a seating that waited for them
-        self._pool: dict[str, Volunteering] = {}
-        self._had_turn: set[str] = set()  # in this round
         self._summing: dict[int, int] = {}  # open cohorts, by the round in which they were seated
         self._outcomes: list[Outcome] = []
         self._gather_by = self._close_by = math.inf
-        self._trial: Trial | None = None
-        self._trial_due = False
 
     def connected(self, device: str) -> m.Outgoing:
         self.lost(device)
+        self.roster.joining.add(device)
         return [(device, self._offer)]
 
     def lost(self, device: str) -> None:
-        for table in (self.holdings, self._training, self._pool):
-            table.pop(device, None)
-        self._ready.discard(device)
+        self.roster.forget(device)
         self.cohorts.give_up_on(device)
-        if self._trial:
-            self._trial.give_up_on(device)
+        if self.promotions.trial:
+            self.promotions.trial.give_up_on(device)
 
     def receive(self, device: str, message: m.ToCoordinator, now: float) -> m.Outgoing:
+        roster, trial = self.roster, self.promotions.trial
         match message:
             case m.Accept() if device not in self.holdings:
                 return self._enrol(device, message)
             case m.Decline():
                 self.lost(device)
+                roster.answered(device)
                 self.declined[device] = message.reason
                 self._record(events.Declined(self.job_id, device, message.reason))
             case m.CohortMessage():
                 if isinstance(message, m.Withdraw):
                     self._record(events.Declined(self.job_id, device, message.reason))
                 return self.cohorts.receive(device, message, now)
-            case m.Ready() if device in self.holdings and device not in self._pool:
-                self._ready.add(device)
-            case m.Volunteer(trial=None) if device in self._training:
-                self._pool[device] = Volunteering(message.keys, self._training.pop(device))
-                self._late.discard(device)
-            case m.Volunteer() | m.Ballot() if self._trial and message.trial == self._trial.candidate.round:
-                self._trial.receive(device, message)
+            case m.Ready() if device in self.holdings and device not in roster.pool:
+                roster.ready.add(device)
+            case m.Volunteer(trial=None) if device in roster.training:
+                roster.pool[device] = Volunteering(message.keys, roster.training.pop(device))
+                roster.late.discard(device)
+            case m.Volunteer() | m.Ballot() if trial and message.trial == trial.candidate.round:
+                trial.receive(device, message)
             case _:
                 raise ProtocolError("out of turn")
         return []
 
     def tick(self, now: float) -> m.Outgoing:
         outgoing = self.cohorts.tick(now)
-        if self.finished:
+        if self.finished or self.roster.regrouping(now, self.job.timing.gather_s):
             return outgoing
         if self._outcomes and (not self._summing.get(self.round) or now >= self._close_by):
             self._close_round()
-        outgoing += self._hold_trial(now)
-        if self.round < self.job.rounds:
+        promotions = self.promotions
+        outgoing += promotions.conclude(now)
+        if promotions.due and not promotions.trial:
+            outgoing += promotions.open(self.round, self._rng(), now)
+        if self.wants_rounds:
             return outgoing + self._call_to_train() + self._seat(now)
-        return outgoing if self._trial else outgoing + self.finish()
+        return outgoing if promotions.trial else outgoing + self.finish()
+
+    @property
+    def wants_rounds(self) -> bool:
+        return not self.finished and (self.continuous or self.round < self.job.rounds)
 
     @property
     def started(self) -> bool:
         return self.round > 0 or len(self.holdings.keys() | self.declined.keys()) >= self._expected
 
-    def finish(self) -> m.Outgoing:
+    def finish(self, stopped: bool = False) -> m.Outgoing:
         self.finished = True
-        self._record(events.Finished(self.job_id, self.round, self.versions.served_number))
+        self._record(events.Finished(self.job_id, self.round, self.versions.served_number, stopped))
         return [(device, m.Finish(self.job_id)) for device in self.holdings]
+
+    def roll_back(self, version: int, weights: Floats) -> m.Outgoing:
+        """Serves an earlier model. Training starts again from it, or the next trial would undo this."""
+        left = self.versions.served_number
+        self.versions.promote(version, weights)
+        if not self.finished:
+            self.versions.restart_from(weights)
+            self.optimizer = ServerOptimizer(self.job, weights.size)
+            self._outcomes = [NO_SUM for _ in self._outcomes]
+        self._record(events.RolledBack(self.job_id, left, version))
+        return self.promotions.orders()
+
+    def write_off(self, seated: Iterable[str]) -> None:
+        """Lets the open round close as abandoned."""
+        self.roster.had_turn.update(seated)
+        self._outcomes.append(NO_SUM)
 
     def _enrol(self, device: str, accept: m.Accept) -> m.Outgoing:
         if not accept.has_artifact:
             return [(device, m.Bundle(self.job_id, self._bundle))]
+        self.roster.answered(device)
         self.declined.pop(device, None)
         holding = self.holdings[device] = Holding(accept.version, accept.served, accept.least_cohort)
         messages: list[m.Message] = [*self.versions.catch_up(holding), *self.versions.serve(holding)]
@@ -125,32 +153,30 @@ class JobRun:
         if not self.started or len(self.holdings) < LEAST_COHORT:
             return []
         outgoing: m.Outgoing = []
-        for device in sorted(self._ready - self._had_turn):
-            self._ready.remove(device)
-            self._training[device] = self.versions.number
+        for device in sorted(self.roster.ready - self.roster.had_turn):
+            self.roster.ready.remove(device)
+            self.roster.training[device] = self.versions.number
             outgoing += [(device, model) for model in self.versions.catch_up(self.holdings[device])]
             outgoing.append((device, m.Train(self.job_id, self.round)))
         return outgoing
 
     def _seat(self, now: float) -> m.Outgoing:
         """Waits a while for those still training: seated as they arrive, devices could choose their company."""
-        if len(self._pool) < LEAST_COHORT:
+        if len(self.roster.pool) < LEAST_COHORT:
             self._gather_by = math.inf
             return []
         self._gather_by = min(self._gather_by, now + self.job.timing.gather_s)
-        if not self._late.issuperset(self._training) and now < self._gather_by:
+        if self.roster.on_the_way and now < self._gather_by:
             return []
-        pool, self._pool, self._gather_by = self._pool, {}, math.inf
-        self._late = set(self._training)
-        if not self._had_turn:
+        if not self.roster.had_turn:
             self._close_by = math.inf  # late sums from past rounds do not hurry this one
-        self._had_turn.update(pool)
+        pool, self._gather_by = self.roster.take_pool(), math.inf
         outgoing: m.Outgoing = []
         seated = self.referee.seat(sorted(pool), self._rng())
         for names in seated:
             outgoing += self._open({name: pool.pop(name) for name in names}, now)
         if not seated:  # nobody may sit together, which must not hold up the job
-            self._outcomes.append(Outcome((), frozenset(), frozenset(), None))
+            self._outcomes.append(NO_SUM)
         return outgoing + [(device, m.Rest(self.job_id)) for device in pool]
 
     def _open(self, members: dict[str, Volunteering], now: float) -> m.Outgoing:
@@ -164,7 +190,7 @@ class JobRun:
         self._summing[mask.turn] -= 1
         if not self._summing[mask.turn]:
             del self._summing[mask.turn]
-        if self.round >= self.job.rounds:
+        if not self.wants_rounds:
             return
         collector, total = cohort.collector, None
         if collector.opened:
@@ -172,11 +198,13 @@ class JobRun:
             staleness = self.versions.number - statistics.fmean(members[name].base for name in names)
             total = read_sum(collector.opened, names, cohort.terms, self.job.privacy, mask, staleness)
         blamed = (frozenset(cohort.names(seats)) for seats in (collector.silent, collector.suspects))
-        self._outcomes.append(Outcome(tuple(members), next(blamed), next(blamed), total))
+        outcome = Outcome(tuple(members), next(blamed), next(blamed), total)
+        rolled_back = min(member.base for member in members.values()) < self.versions.oldest_valid
+        self._outcomes.append(NO_SUM if rolled_back else outcome)
         self._close_by = min(self._close_by, now + self.job.timing.linger_s)
 
     def _close_round(self) -> None:
-        if self.round not in self._summing and not self._had_turn:
+        if self.round not in self._summing and not self.roster.had_turn:
             return  # only late sums so far: they join this round's own
         outcomes = sorted(self._outcomes, key=lambda outcome: outcome.members)
         self._outcomes, self._close_by = [], math.inf
@@ -187,12 +215,12 @@ class JobRun:
         sums = [one for one, _ in believed]
         if sums:
             direction = combine(sums, [weight for _, weight in believed], self.job.trust)
-            self.versions.publish(self.optimizer.step(direction, self.round))
+            self.versions.publish(self.optimizer.step(direction, self.round, self._reach(outcomes)))
         if shares := [one.clipped_share for one in sums if one.clipped_share is not None]:
             self.pacing.adapt_clip(statistics.median(shares), self.round)
         self.round += 1
-        self._had_turn.clear()
-        self._trial_due |= self.pacing.trial_after(self.round)
+        self.roster.had_turn.clear()
+        self.promotions.due |= self.pacing.trial_after(self.round)
         abandoned = sum(outcome.sum is None for outcome in outcomes)
         self._record(
             events.RoundClosed(
@@ -209,52 +237,14 @@ class JobRun:
             )
         )
 
-    def _hold_trial(self, now: float) -> m.Outgoing:
-        outgoing: m.Outgoing = []
-        if self._trial:
-            outgoing += self._trial.tick(self.holdings, now)
-            if self._trial.over:
-                outgoing += self._give_verdict(self._trial)
-        if self._trial_due and not self._trial:
-            self._trial_due = False
-            if self.versions.number != self.versions.served_number:
-                outgoing += self._open_trial(now)
-        return outgoing
-
-    def _open_trial(self, now: float) -> m.Outgoing:
-        candidate = Candidate(self.round, self.versions.number, self.versions.published)
-        voters = sorted(self.holdings.keys() - self.referee.quarantined.keys())
-        groups = self.electorate.groups_for(voters, self._rng())
-        self._trial = Trial(
-            self.job_id, self.job, candidate, groups, self.pacing.trial_rho, self.cohorts, now
-        )
-        outgoing: m.Outgoing = []
-        for device, invitation in self._trial.invitations():
-            holding = self.holdings[device]
-            holding.candidate = candidate.version
-            outgoing += [
-                *((device, model) for model in self.versions.catch_up(holding)),
-                (device, invitation),
-            ]
-        return outgoing
-
-    def _give_verdict(self, trial: Trial) -> m.Outgoing:
-        self._trial, candidate, promoted = None, trial.candidate, trial.passes()
-        self.referee.hear_votes(trial.votes)
-        if promoted:
-            self.versions.promote(candidate.version, candidate.weights)
-        skills = tuple(sorted(trial.skills))
-        self._record(
-            events.TrialClosed(
-                self.job_id, candidate.round, candidate.version, promoted, trial.gain(), skills
-            )
-        )
-        return [
-            (device, order) for device, held in self.holdings.items() for order in self.versions.serve(held)
-        ]
+    def _reach(self, outcomes: list[Outcome]) -> float:
+        """A mean over few devices is a noisier guess at the fleet's, by the root of their share."""
+        seated = len({name for outcome in outcomes for name in outcome.members})
+        fleet = len(self.holdings.keys() - self.referee.quarantined.keys())
+        return math.sqrt(min(seated / (FULL_TURNOUT * max(fleet, 1)), 1.0))
 
     def _mask(self) -> Mask:
         return Mask(self.versions.weights.size, self.job.compression.keep, self.round)
 
     def _rng(self) -> np.random.Generator:
-        return np.random.default_rng([self.job.seed, self.round, len(self._had_turn)])
+        return np.random.default_rng([self.job.seed, self.round, len(self.roster.had_turn)])

@@ -66,6 +66,7 @@ class Trial:
         self.candidate = candidate
         self.votes: dict[Group, float] = {}
         self.skills: list[float] = []
+        self.group_skills: dict[Group, float] = {}
         self._job_id, self._job, self._rho, self._cohorts = job_id, job, rho, cohorts
         self._group_of = {name: group for group in groups for name in group}
         self._gathering: dict[Group, dict[str, Volunteering]] = {group: {} for group in groups}
@@ -135,3 +136,4 @@ class Trial:
         vote, *skill = (tally / TALLY_ONE / len(group) for tally in tallies[: terms.tallies])
         self.votes[group] = vote
         self.skills += [value for value in skill if abs(value) <= 1]
+        self.group_skills |= {group: value for value in skill if abs(value) <= 1}

@@ -1,6 +1,7 @@
 """The shared model's versions, and the least that each device must download to follow them."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fleet_core.arrays import Floats
@@ -23,31 +24,42 @@ class Versions:
     def __init__(self, job_id: int, job: Job, initial: Floats) -> None:
         self._job_id, self._job = job_id, job
         self.number = self.served_number = 0
+        self.oldest_valid = 0  # what was trained from an older version has been rolled back
         self._snapshot: Patch | None = make_patch(initial, SNAPSHOT_BITS, job.seed)
         self._served_snapshot: Patch | None = self._snapshot
         self.weights = initial.copy()
         self.published = self.served = apply_patches(None, (self._snapshot,), initial.size)
-        self._patches: deque[Patch] = deque(maxlen=SNAPSHOT_BITS // job.compression.download_bits or 1)
+        self.patches: deque[Patch] = deque(maxlen=SNAPSHOT_BITS // job.compression.download_bits or 1)
 
     def publish(self, change: Floats) -> None:
         """What a patch fails to carry stays in `weights`, and goes out with the next one."""
         self.number += 1
         self.weights += change
         patch = make_patch(self.weights - self.published, self._job.compression.download_bits, self._seed)
-        self._patches.append(patch)
+        self.patches.append(patch)
         self.published = apply_patches(self.published, (patch,), self.weights.size)
         self._snapshot = None
 
     def promote(self, number: int, weights: Floats) -> None:
         self.served_number, self.served, self._served_snapshot = number, weights, None
 
+    def resume(self, number: int, weights: Floats, published: Floats, patches: Sequence[Patch]) -> None:
+        self.number, self.weights, self.published, self._snapshot = number, weights, published, None
+        self.patches.clear()
+        self.patches.extend(patches)
+
+    def restart_from(self, weights: Floats) -> None:
+        """Under a new number, as a number never names two models."""
+        self.resume(self.number + 1, weights.copy(), weights, ())
+        self.oldest_valid = self.number
+
     def catch_up(self, holding: Holding) -> list[Model]:
         """Patches, or a snapshot where that is smaller."""
         base, holding.version = holding.version, self.number
         if base == self.number:
             return []
-        if base is not None and 0 < self.number - base <= len(self._patches):
-            return [Model(self._job_id, self.number, base, tuple(self._patches)[base - self.number :])]
+        if base is not None and 0 < self.number - base <= len(self.patches):
+            return [Model(self._job_id, self.number, base, tuple(self.patches)[base - self.number :])]
         self._snapshot = self._snapshot or make_patch(self.published, SNAPSHOT_BITS, self._seed)
         return [Model(self._job_id, self.number, None, (self._snapshot,))]
 

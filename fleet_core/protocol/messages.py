@@ -14,6 +14,7 @@ MAX_REASON = 300
 MAX_SIGMA = 1e7
 
 Count = Annotated[int, Meta(ge=0, lt=2**32)]
+Serial = Annotated[int, Meta(ge=0, lt=2**53)]  # of versions and cohorts, which leap ahead after a restore
 Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
 Short = Annotated[bytes, Meta(max_length=64)]
 Shorts = Annotated[tuple[Short, ...], Meta(max_length=512)]
@@ -31,7 +32,7 @@ class JobMessage(Record, frozen=True):
 
 
 class CohortMessage(JobMessage, frozen=True):
-    cohort: Count
+    cohort: Serial
 
 
 # Joining a job
@@ -46,8 +47,8 @@ class Accept(JobMessage, frozen=True, tag=2):
     """Says what the device already holds, so that a reconnection downloads nothing twice."""
 
     has_artifact: bool
-    version: Count | None
-    served: Count | None
+    version: Serial | None
+    served: Serial | None
     least_cohort: Count  # in the owner's policy
 
 
@@ -72,15 +73,15 @@ class Patch(Record, frozen=True):
 class Model(JobMessage, frozen=True, tag=5):
     """Patches that lead from version `base` to `version`. With no base they are added to zeros."""
 
-    version: Count
-    base: Count | None
+    version: Serial
+    base: Serial | None
     patches: tuple[Patch, ...]
 
 
 class Serve(JobMessage, frozen=True, tag=6):
     """The version in service. A device that holds it as its candidate needs no snapshot."""
 
-    version: Count
+    version: Serial
     snapshot: Patch | None
 
 
@@ -136,7 +137,7 @@ class Terms(Record, frozen=True):
 
 class Ticket(CohortMessage, frozen=True, tag=11):
     trial: Count | None
-    base: Count  # the version that the member trained from, or votes on
+    base: Serial  # the version that the member trained from, or votes on
     terms: Terms
     seat: Count
     own_key: Key  # ties the ticket to one volunteering

@@ -104,4 +104,4 @@ class Member:
 
     def _nonce(self, dealer: int) -> bytes:
         """A pair's key seals one message each way."""
-        return b"".join(number.to_bytes(4) for number in (self.ticket.job_id, self.ticket.cohort, dealer))
+        return b"".join(number.to_bytes(8) for number in (self.ticket.job_id, self.ticket.cohort, dealer))

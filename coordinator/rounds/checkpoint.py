@@ -1,0 +1,121 @@
+"""What a job must remember across a restart, and how it takes up again.
+
+There are two parts. `Promises` is small, and is stored before any ticket or invitation leaves. `Progress` holds
+the weights, and is stored with each round and verdict.
+"""
+
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from coordinator.rounds.run import JobRun
+from fleet_core.arrays import Floats
+from fleet_core.protocol.messages import Patch
+
+
+class Promises(msgspec.Struct, frozen=True):
+    cohorts: int
+    spent: dict[str, float]
+    seated: set[str]  # in the round that is open
+    present: set[str]
+    groups: list[tuple[str, ...]]
+    trials: int
+    trial_due: bool
+    trial_open: bool
+    format: Literal[1] = 1
+
+
+class Progress(msgspec.Struct, frozen=True):
+    round: int
+    finished: bool
+    version: int
+    served_version: int
+    weights: bytes
+    published: bytes
+    served: bytes
+    patches: tuple[Patch, ...]
+    velocity: bytes
+    squares: bytes
+    steps: int
+    clip: float
+    usual_clip: float
+    referee: bytes
+    format: Literal[1] = 1
+
+
+def promises_of(run: JobRun) -> Promises:
+    roster, promotions = run.roster, run.promotions
+    return Promises(
+        cohorts=run.cohorts.issued,
+        spent=dict(run.pacing.spent),
+        seated=set(roster.had_turn),
+        present=roster.holdings.keys() | roster.expected_back,
+        groups=list(promotions.electorate.groups),
+        trials=promotions.held,
+        trial_due=promotions.due,
+        trial_open=promotions.trial is not None,
+    )
+
+
+def progress_of(run: JobRun) -> Progress:
+    versions, optimizer = run.versions, run.optimizer
+    return Progress(
+        round=run.round,
+        finished=run.finished,
+        version=versions.number,
+        served_version=versions.served_number,
+        weights=pack_weights(versions.weights),
+        published=pack_weights(versions.published),
+        served=pack_weights(versions.served),
+        patches=tuple(versions.patches),
+        velocity=pack_weights(optimizer.velocity),
+        squares=pack_weights(optimizer.squares),
+        steps=optimizer.steps,
+        clip=run.pacing.clip,
+        usual_clip=run.pacing.usual_clip,
+        referee=run.referee.state(),
+    )
+
+
+def resume(run: JobRun, promises: Promises, progress: Progress, floor: int = 0) -> None:
+    """Brings a new `run` to where the stored one was. Its next numbers lie above `floor`."""
+    versions, optimizer, pacing, promotions = run.versions, run.optimizer, run.pacing, run.promotions
+    run.round, run.finished = progress.round, progress.finished
+    versions.resume(
+        progress.version,
+        unpack_weights(progress.weights),
+        unpack_weights(progress.published),
+        progress.patches,
+    )
+    versions.promote(progress.served_version, unpack_weights(progress.served))
+    if versions.number < floor and not run.finished:
+        versions.resume(floor, versions.weights, versions.published, ())
+    optimizer.velocity, optimizer.squares = (
+        unpack_weights(progress.velocity),
+        unpack_weights(progress.squares),
+    )
+    optimizer.steps = progress.steps
+    pacing.clip, pacing.usual_clip = progress.clip, progress.usual_clip
+    pacing.spent.update(promises.spent)
+    run.referee.restore(progress.referee)
+    run.cohorts.issued = max(promises.cohorts, floor)
+    run.roster.expect(promises.present)
+    promotions.electorate.groups, promotions.held = list(promises.groups), promises.trials
+    promotions.due = promises.trial_due or (promises.trial_open and _affords_a_retrial(run))
+    if promises.seated and run.job.privacy.noised:
+        run.write_off(promises.seated)  # they may have paid for it, and there is no budget to hold it twice
+
+
+def _affords_a_retrial(run: JobRun) -> bool:
+    """Later trials come first, since they judge better models."""
+    later = sum(map(run.pacing.trial_after, range(run.round + 1, run.job.rounds + 1)))
+    return run.promotions.affords(1 + later)
+
+
+def pack_weights(weights: Floats) -> bytes:
+    return weights.astype("<f4").tobytes()
+
+
+def unpack_weights(data: bytes) -> Floats:
+    return np.frombuffer(data, "<f4").astype(np.float32)
