@@ -14,7 +14,7 @@ from edge_agent.intake import cells, vocabulary
 from edge_agent.intake.files import Source
 from edge_agent.intake.heading import Heading, find_heading, find_separator, split
 from edge_agent.intake.settings import DataSettings
-from edge_agent.intake.table import NoReadingsError, Table, as_id, check_cells
+from edge_agent.intake.table import LineError, NoReadingsError, Table, as_id, check_cells
 from fleet_core.arrays import Flags, Indices
 from fleet_core.errors import InputError
 
@@ -132,9 +132,10 @@ def _check_widths(source: Source, ragged: Flags, widths: Indices, first_line: in
     if ragged.any():
         row = int(ragged.argmax())
         fix = "Put quotes round cells that hold the separator" if widths[row] > needed else "Complete the row"
-        raise InputError(
+        raise LineError(
             f"{source.place}, line {first_line + row}: {widths[row]} fields, where the table has {needed} "
-            f"columns. {fix}, or remove it"
+            f"columns. {fix}, or remove it",
+            first_line + row,
         )
 
 

@@ -45,7 +45,7 @@ def open_sources(paths: Sequence[Path]) -> Iterator[Source]:
     """Each file in turn, unpacked. Only one is in memory at a time."""
     seen = set()
     for path in paths:
-        for file in _list_folder(path) if path.is_dir() else [path]:
+        for file in list_folder(path) if path.is_dir() else [path]:
             if file.resolve() in seen:
                 continue
             seen.add(file.resolve())
@@ -54,7 +54,7 @@ def open_sources(paths: Sequence[Path]) -> Iterator[Source]:
                 if file.stat().st_size > MAX_BYTES:
                     raise InputError(f"{file}: over 1 GiB. Split it into several files, by month for example")
                 with file.open("rb") as raw:
-                    source = Source(str(file), _stem(name), _unpack(raw, str(file)), file != path)
+                    source = Source(str(file), stem_of(name), _unpack(raw, str(file)), file != path)
             except OSError as error:
                 raise InputError(f"{file}: {error.strerror}. Check the path") from None
             yield from _members(source) if is_archive(source) else [source]
@@ -103,7 +103,7 @@ def need(module: str, source: Source) -> Any:
         ) from None
 
 
-def _list_folder(folder: Path) -> list[Path]:
+def list_folder(folder: Path) -> list[Path]:
     files = []
     for file in folder.rglob("*"):
         if _is_data(file.relative_to(folder).as_posix()) and file.is_file():
@@ -126,7 +126,7 @@ def _is_data(name: str) -> bool:
     return not hidden and not leaflet and bool(_DATA_NAME.fullmatch(name))
 
 
-def _stem(name: str) -> str:
+def stem_of(name: str) -> str:
     match = _DATA_NAME.fullmatch(name)
     return match[1] if match else name
 
@@ -160,4 +160,4 @@ def _members(source: Source) -> Iterator[Source]:
             raise damaged(place, error) from None
         total += len(data)
         check_size(source.place, total, len(source.data))
-        yield Source(place, _stem(name), data, in_folder=len(names) > 1)
+        yield Source(place, stem_of(name), data, in_folder=len(names) > 1)

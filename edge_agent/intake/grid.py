@@ -61,7 +61,7 @@ def lay_grid(
         fine_times = (times[:, None] + np.arange(0, step_s, own_s)).ravel()
         fine = _fill(found, fine_times, own_s, sensors, settings, notes)
         if own_s < step_s:
-            fine = _resample(fine.reshape(len(times), -1, len(sensors)), quantity)
+            fine = resample(fine.reshape(len(times), -1, len(sensors)), quantity)
             how = "added" if quantity == "flow" else "averaged"
             notes.append(f"Readings every {spell_step(own_s)} are {how} to steps of {spell_step(step_s)}.")
         values = fine if values is None else np.where(np.isnan(values), fine, values)
@@ -172,7 +172,7 @@ def _fill(
     return grid.reshape(len(times), -1)
 
 
-def _resample(fine: Floats, quantity: Quantity | None) -> Floats:
+def resample(fine: Floats, quantity: Quantity | None) -> Floats:
     """(T, parts, N) to (T, N). A count with parts absent is scaled up or missing, never too low."""
     present = np.count_nonzero(~np.isnan(fine), axis=1)
     means = np.nansum(fine, axis=1, dtype=np.float64) / np.where(present, present, np.nan)

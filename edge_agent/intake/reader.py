@@ -36,18 +36,21 @@ _PERIOD_IN_NAME = re.compile(
 )
 
 
-def read_series(paths: Sequence[Path], settings: DataSettings) -> Series:
-    """Reads files and folders. What was understood is in `notes`; what cannot be is an InputError."""
+def read_series(paths: Sequence[Path], settings: DataSettings, contents: Sequence[Source] = ()) -> Series:
+    """Reads files and folders. What was understood is in `notes`; what cannot be is an InputError.
+
+    `contents` stands in for what is on disk, as when only the end of a growing file is wanted.
+    """
     try:
-        return _read_series(paths, settings)
+        return _read_series(paths, settings, contents)
     except MemoryError:
         raise InputError(
             f"{paths[0]}: too large for this machine's memory. Give fewer or smaller files"
         ) from None
 
 
-def _read_series(paths: Sequence[Path], settings: DataSettings) -> Series:
-    files, notes = _read_files(paths, settings)
+def _read_series(paths: Sequence[Path], settings: DataSettings, contents: Sequence[Source]) -> Series:
+    files, notes = _read_files(paths, settings, contents)
     dated, matrix_step_s = True, None
     if files[0].stamps is None:
         matrix, matrix_step_s = put_on_clock(files, settings)
@@ -97,14 +100,16 @@ def _read_series(paths: Sequence[Path], settings: DataSettings) -> Series:
     return _keep_covered(series, settings.min_coverage, files[0].place)
 
 
-def _read_files(paths: Sequence[Path], settings: DataSettings) -> tuple[list[Readings], list[str]]:
+def _read_files(
+    paths: Sequence[Path], settings: DataSettings, contents: Sequence[Source]
+) -> tuple[list[Readings], list[str]]:
     """In a folder, files that hold no readings are passed over, as are the graph and the outside signals."""
     if not paths:
         raise InputError("no data given. Name the files or a folder with --data, or in data.paths")
     others = {Path(path).resolve() for path in (settings.graph, *settings.outside_paths) if path}
     found: list[tuple[Readings, bool]] = []
     passed: dict[str, InputError] = {}
-    for source in open_sources(paths):
+    for source in contents or open_sources(paths):
         if source.in_folder and Path(source.place).resolve() in others:
             continue
         try:
@@ -140,12 +145,16 @@ def _read_file(source: Source, settings: DataSettings) -> Readings:
     return read_timed(table, time, source.stem, settings) if time else read_matrix(table, settings)
 
 
+def without_period(name: str) -> str:
+    return _PERIOD_IN_NAME.sub("", name).strip("-_ ./")
+
+
 def _join_periods(files: Sequence[Readings], times: Sequence[Indices], notes: list[str]) -> list[Readings]:
     """north_2023-01.csv and north_2023-02.csv are one sensor, as long as their times follow each other."""
     groups, joined = defaultdict(list), list(files)
     for index, file in enumerate(files):
         if file.named_by_file:
-            groups[_PERIOD_IN_NAME.sub("", file.sensors[0]).strip("-_ ./")].append(index)
+            groups[without_period(file.sensors[0])].append(index)
     for name, group in groups.items():
         spans = sorted((times[index].min(), times[index].max()) for index in group)
         if len({files[i].sensors for i in group}) > 1 and all(a[1] <= b[0] for a, b in pairwise(spans)):

@@ -25,6 +25,14 @@ class NoReadingsError(InputError):
     """The file is something else, such as a list of sites. In a folder it is passed over."""
 
 
+class LineError(InputError):
+    """One line is at fault, or with `text` one cell of it, so the rest of the file may be sound."""
+
+    def __init__(self, message: str, line: int = 0, text: str | None = None) -> None:
+        super().__init__(message)
+        self.line, self.text = line, text
+
+
 @dataclass(frozen=True)
 class Table:
     place: str
@@ -107,7 +115,8 @@ class Table:
         """An error that points at the first cell of the column with this text."""
         line = self.body.index[int(np.argmax((self.body[column] == text).to_numpy()))]
         name = f" ({self.header[column][:40]!r})" if self.header and self.header[column] else ""
-        return InputError(f"{self.place}, line {line}, column {column + 1}{name}: {text[:40]!r} {problem}")
+        message = f"{self.place}, line {line}, column {column + 1}{name}: {text[:40]!r} {problem}"
+        return LineError(message, int(line), text)
 
 
 def usual_kind(texts: Sequence[str]) -> cells.Kind:
