@@ -45,8 +45,8 @@ def _roads(graph: Floats) -> csr_array:
 
 def _bisect(links: csr_array, members: Indices, devices: int) -> list[Indices]:
     """Cut `members` in two, and each side again, until every device has a district."""
-    if devices == 1:
-        return [members]
+    if devices in (1, len(members)):
+        return np.split(members, devices)
     first = devices // 2
     size = len(members) * first // devices
     sides = [_grow(links, start, size) for start in _far_ends(links)]
