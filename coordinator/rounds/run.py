@@ -13,6 +13,7 @@ from coordinator.aggregation.rules import combine
 from coordinator.aggregation.sums import Outcome
 from coordinator.rounds import events
 from coordinator.rounds.cohorts import Cohort, Cohorts, Volunteering
+from coordinator.rounds.deadlines import Deadlines
 from coordinator.rounds.pacing import Pacing
 from coordinator.rounds.promotion import Promotions
 from coordinator.rounds.roster import Roster
@@ -42,6 +43,7 @@ class JobRun:
         self.tags: frozenset[str] = frozenset()  # it is for devices with any of them; with none, for all
         self.continuous = False  # past `job.rounds` it goes on, at the final learning rate
         self.roster = Roster()
+        self.deadlines = Deadlines(job, self.roster)
         self.holdings, self.declined = self.roster.holdings, self.roster.declined
         shared = artifact.manifest.shared
         self.versions = Versions(job_id, job, artifact.weights[:shared])
@@ -86,6 +88,7 @@ class JobRun:
                 return self.cohorts.receive(device, message, now)
             case m.Ready() if device in self.holdings and device not in roster.pool:
                 roster.ready.add(device)
+                self.deadlines.hear(device, message.needs_s)
             case m.Volunteer(trial=None) if device in roster.training:
                 roster.pool[device] = Volunteering(message.keys, roster.training.pop(device))
                 roster.late.discard(device)
@@ -106,7 +109,7 @@ class JobRun:
         if promotions.due and not promotions.trial:
             outgoing += promotions.open(self.round, self._rng(), now)
         if self.wants_rounds:
-            return outgoing + self._call_to_train() + self._seat(now)
+            return outgoing + self._call_to_train(now) + self._seat(now)
         return outgoing if promotions.trial else outgoing + self.finish()
 
     @property
@@ -149,15 +152,19 @@ class JobRun:
             messages.append(m.Finish(self.job_id))
         return [(device, message) for message in messages]
 
-    def _call_to_train(self) -> m.Outgoing:
+    def _call_to_train(self, now: float) -> m.Outgoing:
         if not self.started or len(self.holdings) < LEAST_COHORT:
             return []
+        called = sorted(self.roster.ready - self.roster.had_turn)
+        if not called or len(called) + len(self.roster.training) + len(self.roster.pool) < LEAST_COHORT:
+            return []  # an update made now would only grow stale while it waits for a cohort
+        within_s = self.deadlines.call(self.versions.number, now)
         outgoing: m.Outgoing = []
-        for device in sorted(self.roster.ready - self.roster.had_turn):
+        for device in called:
             self.roster.ready.remove(device)
             self.roster.training[device] = self.versions.number
             outgoing += [(device, model) for model in self.versions.catch_up(self.holdings[device])]
-            outgoing.append((device, m.Train(self.job_id, self.round)))
+            outgoing.append((device, m.Train(self.job_id, self.round, within_s)))
         return outgoing
 
     def _seat(self, now: float) -> m.Outgoing:
@@ -166,8 +173,10 @@ class JobRun:
             self._gather_by = math.inf
             return []
         self._gather_by = min(self._gather_by, now + self.job.timing.gather_s)
-        if self.roster.on_the_way and now < self._gather_by:
+        time_is_up = now >= self._gather_by or self.deadlines.passed(self.versions.number, now)
+        if self.roster.on_the_way and not time_is_up:
             return []
+        self.deadlines.seated()
         if not self.roster.had_turn:
             self._close_by = math.inf  # late sums from past rounds do not hurry this one
         pool, self._gather_by = self.roster.take_pool(), math.inf

@@ -187,16 +187,22 @@ class JobSchedule:
         self._trigger.alert()
 
     def turn(self, order: m.Train, train: Callable[[], Floats]) -> Callable[[], Floats]:
-        deadline = self._clock.now() + min(order.within_s or math.inf, self._most_s)
+        allowed_s = min(order.within_s or math.inf, self._most_s)
+        deadline, latest = self._clock.now() + allowed_s, self._clock.now() + self._most_s
         scheduler, data, cause = self._scheduler, self.participant.learner.data, self._cause()
 
         def paced() -> Floats:
-            if reason := scheduler.wait(deadline):
+            if reason := scheduler.wait(latest):
                 raise Postponed(reason)
-            scheduler.state, self.pace.deadline = "training", deadline
+            scheduler.state, started = "training", self._clock.now()
             try:
                 if isinstance(data, GrowingData):
                     data.refresh()
+                now = self._clock.now()
+                # Refreshing and voting take longer with more records, which must not change a guarded job's work.
+                self.pace.deadline = (
+                    now + allowed_s if scheduler.guarded else min(deadline + now - started, latest)
+                )
                 update = train()
             finally:
                 scheduler.state, self.pace.deadline = "idle", math.inf
