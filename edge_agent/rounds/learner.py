@@ -43,12 +43,12 @@ class Learner:
             return self._clipped_descent(base)
         if not self.data.examples:
             return np.zeros_like(base)
-        rate, state = self.job.learning_rate(round_), self._state
-        state.weights[: self.shared] = base
-        before = state.weights.copy()
+        # Moments start afresh: those of the last round point from weights that the fleet has left.
+        rate, state = self.job.learning_rate(round_), self.engine.start(self.with_personal(base))
         self._train(state, self._steps(), rate, anchor=base)
         if not np.isfinite(state.weights).all():
-            self._state = state = self.engine.start(before)
+            return np.zeros_like(base)
+        self._state = state
         return (state.weights[: self.shared] - base) / np.float32(rate)
 
     def vote(self, candidate: Floats, served: Floats) -> list[float]:
@@ -64,15 +64,20 @@ class Learner:
     def personalize(self, served: Floats) -> Floats:
         """`served`, fine-tuned on this device's records if that lowers its held-out error."""
         training = self.job.training
-        steps = round(training.personal_epochs / training.epochs * self._steps() / PERSONAL_STAGES)
+        steps = math.ceil(
+            min(training.personal_steps, self.data.examples / training.batch_size) / PERSONAL_STAGES
+        )
         rates = [training.learning_rate / 4 / 2**stage for stage in range(PERSONAL_STAGES)]
         return self._best_of(served, steps, rates if steps else [])
 
     def train_alone(self, start: Floats) -> Floats:
         """The job's whole schedule with no other device, stopped early where held-out error is least."""
-        return self._best_of(
-            start, self._steps(), [self.job.learning_rate(n) for n in range(self.job.rounds)]
+        training = self.job.training
+        # With no fleet's worth of records behind the model, a floor on steps would only overfit it.
+        steps = min(
+            math.ceil(2 * training.epochs * self.data.examples / training.batch_size), 2 * training.most_steps
         )
+        return self._best_of(start, steps, [self.job.learning_rate(n) for n in range(self.job.rounds)])
 
     def _best_of(self, start: Floats, steps: int, rates: list[float]) -> Floats:
         score = self.score(start)
@@ -104,9 +109,8 @@ class Learner:
         each = self.job.training.batch_size
         examples = self.data.sample_subjects(each, self._rng)
         clip = self.job.privacy.example_clip
-        return self.engine.clipped_gradient(self.with_personal(base), examples, clip, self._rng) / np.float32(
-            -each
-        )
+        total = self.engine.clipped_gradient(self.with_personal(base), examples, clip, self._rng)
+        return total / np.float32(-each)
 
 
 def _unpaced(steps: int) -> Iterator[int]:

@@ -20,13 +20,15 @@ class Training(Settings, frozen=True):
     """What a device does in one round."""
 
     batch_size: Annotated[int, Meta(ge=1, le=8192)] = 128
-    epochs: Rate = 0.5  # passes over the device's examples, within the two limits below
-    least_steps: Steps = 12
-    most_steps: Steps = 200
+    epochs: Rate = 0.1  # passes over the device's examples, within the two limits below
+    least_steps: Steps = 10
+    most_steps: Steps = 60
     learning_rate: Rate = 0.003  # of the first round; it falls along a cosine
     final_rate_share: Share = 0.05
     proximal: Annotated[float, Meta(ge=0, le=1000)] = 0.0
-    personal_epochs: Annotated[float, Meta(ge=0, le=100)] = 1.0  # fine-tuning of the model that it serves
+    personal_steps: Annotated[int, Meta(ge=0, le=100_000)] = (
+        100  # to fine-tune what it serves; one epoch at most
+    )
 
     def __post_init__(self) -> None:
         if self.least_steps > self.most_steps:
@@ -109,7 +111,7 @@ class Participation(Settings, frozen=True):
 class Job(Settings, frozen=True):
     task: str = "traffic"
     model: str = "default"
-    rounds: Annotated[int, Meta(ge=1, le=1_000_000)] = 30
+    rounds: Annotated[int, Meta(ge=1, le=1_000_000)] = 40
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0  # for weights, batches and seating; never masks or noise
     training: Training = Training()
     server: Server = Server()

@@ -120,7 +120,9 @@ class Endpoint:
         self._touched.add(peer)
         delivery = self._links[peer].receive(body, now)
         if delivery.restarted:
-            self._unsent.pop(peer, None)
+            self._unsent[
+                peer
+            ] = []  # sent even if empty, and so again until the peer knows of the conversation
             self._post(self.machine.connected(peer, now))
         messages: list[Message] = []
         for data in delivery.messages:

@@ -34,9 +34,13 @@ class Round:
         self.mean: Any = None
 
     def configure_fit(self, *_: object) -> list[tuple[Any, Any]]:
-        return [(SimpleNamespace(node_id=node), FitIns(ndarrays_to_parameters([]), {})) for node in self.contexts]
+        return [
+            (SimpleNamespace(node_id=node), FitIns(ndarrays_to_parameters([]), {})) for node in self.contexts
+        ]
 
-    def aggregate_fit(self, _round: int, results: list[Any], _failures: object) -> tuple[None, dict[str, float]]:
+    def aggregate_fit(
+        self, _round: int, results: list[Any], _failures: object
+    ) -> tuple[None, dict[str, float]]:
         self.mean = parameters_to_ndarrays(results[0][1].parameters)[0]
         return None, {}
 
@@ -50,13 +54,24 @@ class Round:
             start = time.process_time()
             replies.append(secaggplus_mod(message, self.contexts[node], self._fit))
             self.client_s += time.process_time() - start
-            self.bytes_up += sum(record.count_bytes() for record in replies[-1].content.values())
+            self.bytes_up += _payload_bytes(
+                list(replies[-1].content.config_records[RECORD_KEY_CONFIGS].values())
+            )
         self.outside_s += time.process_time() - entered
         return replies
 
     def _fit(self, message: Any, context: Any) -> Any:
-        result = FitRes(Status(Code.OK, ""), ndarrays_to_parameters([self.updates[context.node_id - 2]]), 1000, {})
+        result = FitRes(
+            Status(Code.OK, ""), ndarrays_to_parameters([self.updates[context.node_id - 2]]), 1000, {}
+        )
         return Message(recorddict_compat.fitres_to_recorddict(result, False), reply_to=message)
+
+
+def _payload_bytes(value: object) -> int:
+    """Keys, shares and the masked vector, without any framing."""
+    if isinstance(value, list):
+        return sum(map(_payload_bytes, value))
+    return len(value) if isinstance(value, bytes) else 0
 
 
 def _context(node: int) -> Any:

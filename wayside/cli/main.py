@@ -9,6 +9,9 @@ from wayside.cli import data
 from wayside.cli.export import export
 from wayside.cli.simulate import SimulateCommand, demo, simulate
 
+EXTRAS = {"demo": "simulate", "simulate": "simulate", "export": "export", "job": "export", "data": "data"}
+EXTRAS |= {"agent": "agent", "forecast": "agent", "coordinator": "coordinator", "fleet": "coordinator"}
+
 app = typer.Typer(
     help="Train mobility models on the devices that hold the data.",
     no_args_is_help=True,
@@ -27,4 +30,13 @@ def main() -> None:
         app()
     except InputError as error:
         print(f"wayside: {error}", file=sys.stderr)
+        sys.exit(2)
+    except ModuleNotFoundError as error:
+        extra = EXTRAS.get(sys.argv[1])
+        if extra is None:
+            raise
+        print(
+            f"wayside: {error.name} is missing. Install the {extra} extra: pip install '.[{extra}]'",
+            file=sys.stderr,
+        )
         sys.exit(2)

@@ -1,4 +1,4 @@
-"""The baseline with all data in one place: the same model, schedule and total number of steps."""
+"""The baseline with all data in one place: the same model, trained as a lone device would, with the fleet's cap on steps."""
 
 from functools import partial
 
@@ -17,8 +17,8 @@ from fleet_core.job.spec import Job, Privacy
 def train_centrally(
     job: Job, devices: int, artifact: Artifact, series: Series, graph: Floats | None
 ) -> Errors:
-    steps = {name: devices * getattr(job.training, name) for name in ("least_steps", "most_steps")}
-    job = replace(job, training=replace(job.training, **steps), privacy=Privacy())
+    training = replace(job.training, most_steps=devices * job.training.most_steps)
+    job = replace(job, training=training, privacy=Privacy())
     data, engine = TrafficData(series, graph, artifact.manifest), Engine(artifact)
     learner = Learner(job, engine, artifact.weights, data, np.random.default_rng(job.seed))
     predict = partial(engine.predict, learner.train_alone(artifact.weights))
