@@ -42,7 +42,7 @@ class Deadlines:
             return False
         if self._cut_at == math.inf:
             self._cut_at = now + max(GRACE * (now - self._called_at), LEAST_S)
-        return now >= self._cut_at and awaited <= self._needs_s.keys()
+        return now >= self._cut_at and roster.pool.keys() | roster.training.keys() <= self._needs_s.keys()
 
     def seated(self) -> None:
         self._called_at = self._cut_at = math.inf

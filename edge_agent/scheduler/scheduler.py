@@ -161,6 +161,7 @@ class JobSchedule:
         self.participant = participant
         self.causes: Counter[str] = Counter()  # of the updates made
         self._scheduler, self._clock, self._trigger = scheduler, scheduler.clock, trigger
+        self._last_cause = ""  # for which the gate was open
         self._most_s = TRAINING_SHARE * participant.job.timing.gather_s
         self.pace = Pace(self._clock, scheduler.wait, self._most_s)
 
@@ -171,7 +172,8 @@ class JobSchedule:
         saving = scheduler.budget.ahead(self._clock.local()) if scheduler.metered else None
         if reason := self.absence() or scheduler.objection() or saving:
             return reason
-        if self._cause():
+        if cause := self._cause():
+            self._last_cause = cause
             return None
         if scheduler.guarded or self.participant.job.participation.trigger == "always":
             return "waiting for the next period, or an alert"
@@ -189,11 +191,12 @@ class JobSchedule:
     def turn(self, order: m.Train, train: Callable[[], Floats]) -> Callable[[], Floats]:
         allowed_s = min(order.within_s or math.inf, self._most_s)
         deadline, latest = self._clock.now() + allowed_s, self._clock.now() + self._most_s
-        scheduler, data, cause = self._scheduler, self.participant.learner.data, self._cause()
+        scheduler, data, cause = self._scheduler, self.participant.learner.data, self._last_cause
 
         def paced() -> Floats:
             if reason := scheduler.wait(latest):
                 raise Postponed(reason)
+            self._trigger.trained(self._clock.now(), self._clock.local().timestamp())
             scheduler.state, started = "training", self._clock.now()
             try:
                 if isinstance(data, GrowingData):
@@ -206,8 +209,7 @@ class JobSchedule:
                 update = train()
             finally:
                 scheduler.state, self.pace.deadline = "idle", math.inf
-            self._trigger.trained(self._clock.now(), self._clock.local().timestamp())
-            self.causes[cause or "schedule"] += 1
+            self.causes[cause] += 1
             return update
 
         return paced

@@ -19,20 +19,20 @@ def run_with_progress(
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4
     ) as bar:
-        task = bar.add_task("Starting", total=simulation.rounds + 1)
+        streamed = simulation.stream.enabled  # its rounds go on for as long as the data does
+        task = bar.add_task("Starting", total=None if streamed else simulation.rounds + 1)
+        of_all = "" if streamed else f" of {simulation.rounds}"
 
         def watch(news: str | JobEvent) -> None:
             match news:
                 case str():
                     bar.update(task, description=news)
                 case RoundClosed():
-                    bar.update(
-                        task, description=f"Round {news.round} of {simulation.rounds}", completed=news.round
-                    )
+                    bar.update(task, description=f"Round {news.round}{of_all}", completed=news.round)
                 case TrialClosed():
                     verdict = "promoted" if news.promoted else "held back"
                     gain = "too few voted" if news.gain is None else f"median vote {news.gain:+.1%}"
-                    console.print(f"Round {news.round} of {simulation.rounds}: candidate {verdict} ({gain})")
+                    console.print(f"Round {news.round}{of_all}: candidate {verdict} ({gain})")
                 case Finished():
                     bar.update(task, description="Forecasting the test part")
 

@@ -39,6 +39,9 @@ def compose(
         )
         for result, own, (errors, last) in zip(results, columns, scored.by_device, strict=True)
     ]
+    updates = (
+        federation.stream.updates if federation.stream else (len(results) - len(run.declined)) * run.round
+    )
     return Report(
         task=simulation.task,
         model=manifest.name,
@@ -53,7 +56,7 @@ def compose(
         shared_weights=manifest.shared,
         bytes_up=federation.bytes_up,
         bytes_down=federation.bytes_down,
-        bytes_float32=2 * FLOAT32_BYTES * manifest.shared * (len(results) - len(run.declined)) * run.round,
+        bytes_float32=2 * FLOAT32_BYTES * manifest.shared * updates,
         test=scored.errors.metrics(),
         test_shared_model=pooled(result.shared for result in results).metrics(),
         baselines={name: errors.metrics() for name, errors in scored.baselines.items()},
@@ -72,6 +75,7 @@ def compose(
         notes=[*describe_limits(simulation, federation), *series.notes],
         history=[event for event in federation.events if isinstance(event, RoundClosed)],
         trials=[event for event in federation.events if isinstance(event, TrialClosed)],
+        stream=federation.stream,
         settings=msgspec.to_builtins(simulation),
     )
 

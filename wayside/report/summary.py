@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from coordinator.rounds.events import RoundClosed, TrialClosed
+from wayside.simulation.stream.summary import StreamReport
 
 FORMAT = 1
 
@@ -61,4 +62,5 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     notes: list[str]
     history: list[RoundClosed]
     trials: list[TrialClosed]
+    stream: StreamReport | None = None
     settings: Mapping[str, Any]

@@ -36,7 +36,14 @@ def describe_limits(job: Job, federation: Federation) -> list[str]:
         notes.append(
             f"{len(run.declined)} of {len(federation.results)} devices left or declined the job: {reasons}."
         )
-    if not run.cohorts.issued:
+    if stream := federation.stream:
+        notes.append(
+            f"Streamed for {stream.days:.1f} days on emulated boards: {stream.updates} updates, "
+            f"{stream.participation:.0%} of turns after the warm-up, {stream.training_seconds:.0f} s of training."
+        )
+        if run.versions.served_number == 0:
+            notes.append("No candidate was promoted, so each device served the last value.")
+    elif not run.cohorts.issued:
         notes.append(
             f"With fewer than {LEAST_COHORT} devices taking part nothing is uploaded: each trained alone."
         )

@@ -20,6 +20,7 @@ from fleet_core.transport.mqtt import Switchboard
 from wayside.simulation.broker import embedded_broker
 from wayside.simulation.records import JOB_ID, Assignment, DeviceResult, District
 from wayside.simulation.settings import Simulation
+from wayside.simulation.stream.summary import StreamReport
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Federation:
     bytes_up: int
     bytes_down: int
     dropped: Counter[str]
+    stream: StreamReport | None = None
 
 
 def federate(
@@ -44,14 +46,7 @@ def federate(
     watch: Callable[[JobEvent], None],
 ) -> Federation:
     identity = Identity(secrets.token_hex(2), COORDINATOR)
-    districts = [
-        District(
-            Identity(identity.fleet, f"device-{number + 1:0{len(str(len(columns)))}}"),
-            series.select(own),
-            None if graph is None else graph[own][:, own],
-        )
-        for number, own in enumerate(columns)
-    ]
+    districts = form_districts(identity.fleet, series, graph, columns)
     events: list[JobEvent] = []
 
     def record(event: JobEvent) -> None:
@@ -82,6 +77,19 @@ def federate(
     ordered = [results[one.identity.name] for one in districts]
     dropped = sum((result.dropped for result in ordered), endpoint.dropped)
     return Federation(run, events, ordered, station.bytes_received, station.bytes_sent, dropped)
+
+
+def form_districts(
+    fleet: str, series: Series, graph: Floats | None, columns: list[Indices]
+) -> list[District]:
+    return [
+        District(
+            Identity(fleet, f"device-{number + 1:0{len(str(len(columns)))}}"),
+            series.select(own),
+            None if graph is None else graph[own][:, own],
+        )
+        for number, own in enumerate(columns)
+    ]
 
 
 def _hear(line: Connection) -> DeviceResult:

@@ -28,6 +28,7 @@ from wayside.simulation.districts import split_sensors
 from wayside.simulation.federation import federate
 from wayside.simulation.output import check_outputs, staged
 from wayside.simulation.settings import DEFAULT_DEVICES, Simulation
+from wayside.simulation.stream.run import settle_stream, stream
 
 LEAST_ROOM = 64  # sensors in an exported model, so that most runs find one export in the cache
 
@@ -52,7 +53,8 @@ def simulate(
         out, predictions, [*paths, *map(Path, simulation.data.outside_paths), *filter(None, [graph_path])]
     )
 
-    with hire(min(cores(), simulation.devices or DEFAULT_DEVICES)) as lines:
+    streamed = simulation.stream.enabled
+    with hire(0 if streamed else min(cores(), simulation.devices or DEFAULT_DEVICES)) as lines:
         watch("Reading the data")
         series = read_series(paths, simulation.data)
         _check_length(series, paths[0])
@@ -62,10 +64,14 @@ def simulate(
         most = max(map(len, columns))
         privacy = msgspec.structs.replace(simulation.privacy, subjects=min(most, 4096))
         simulation = msgspec.structs.replace(simulation, devices=devices, privacy=privacy)
+        simulation = settle_stream(simulation, series)
         watch("Exporting the model")
         artifact = _export(simulation, most)
         watch("Starting the devices")
-        federation = federate(simulation, artifact, series, graph, columns, lines, watch)
+        if streamed:
+            federation = stream(simulation, artifact, series, graph, columns, watch)
+        else:
+            federation = federate(simulation, artifact, series, graph, columns, lines, watch)
 
     trained = {}
     if "alone" in simulation.baselines:

@@ -10,6 +10,7 @@ from edge_agent.intake.settings import DataSettings
 from edge_agent.privacy.policy import Policy
 from fleet_core.job.spec import Job
 from fleet_core.settings import load_settings
+from wayside.simulation.stream.settings import Stream
 
 DEFAULT_DEVICES = 8
 
@@ -19,6 +20,7 @@ class Simulation(Job, frozen=True):
     baselines: tuple[Literal["alone", "central"], ...] = ()  # beside those that need no training
     data: DataSettings = DataSettings()
     policy: Policy = Policy()  # of every device
+    stream: Stream = Stream()
 
     def job(self) -> Job:
         """The part that devices are sent."""

@@ -1,0 +1,1 @@
+"""Experiments behind the figures in the docs. Each runs with `python -m`."""
