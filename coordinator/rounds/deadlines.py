@@ -17,7 +17,7 @@ LEAST_S = 0.05
 
 class Deadlines:
     def __init__(self, job: Job, roster: Roster) -> None:
-        self._participation, self._roster = job.participation, roster
+        self._job, self._roster = job, roster
         self._needs_s: dict[str, float] = {}
         self._called_at = self._cut_at = math.inf
 
@@ -48,4 +48,4 @@ class Deadlines:
         self._called_at = self._cut_at = math.inf
 
     def _hurried(self, version: int) -> bool:
-        return version < self._participation.warm_rounds or not self._participation.period
+        return self._job.warming_up(version) or not self._job.participation.period

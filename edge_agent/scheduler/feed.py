@@ -67,13 +67,17 @@ class TrafficFeed:
         self.data = self._build(read())  # as of the last refresh
 
     def refresh(self) -> None:
-        """Takes in what has arrived, and counts it as learned. Readings that came late are picked up too."""
+        """Takes in what has arrived, and counts it as learned."""
+        self._learned_to = self.take_in().times[-1]
+
+    def take_in(self) -> Series:
+        """Readings that came late are picked up too. They are still news to the fleet."""
         series, held = self._read(), self.data.series
         if not (
             np.array_equal(series.times, held.times) and np.array_equal(series.values, held.values, True)
         ):
             self.data = self._build(series)
-        self._learned_to = series.times[-1]
+        return series
 
     def signals(self) -> Signals:
         """Of the readings since the last refresh. Before the first, all of them are new."""

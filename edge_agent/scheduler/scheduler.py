@@ -216,9 +216,10 @@ class JobSchedule:
 
     def _cause(self) -> str | None:
         data, replica = self.participant.learner.data, self.participant.replica
+        if self.participant.job.warming_up(replica.number if replica else 0):
+            return "warm-up"
         signals = data.signals if isinstance(data, GrowingData) and not self._scheduler.guarded else None
-        version = replica.number if replica else 0
-        return self._trigger.cause(version, self._clock.now(), self._clock.local().timestamp(), signals)
+        return self._trigger.cause(self._clock.now(), self._clock.local().timestamp(), signals)
 
 
 def _rounded(value: float | None, unit: float) -> float | None:

@@ -24,13 +24,9 @@ class Trigger:
     def alert(self) -> None:
         self._alerted = True
 
-    def cause(
-        self, version: int, now: float, wall_s: float, signals: Callable[[], Signals] | None
-    ) -> str | None:
+    def cause(self, now: float, wall_s: float, signals: Callable[[], Signals] | None) -> str | None:
         """What calls for an update, which stands until one is made. With no `signals`, the clock alone decides."""
         settings = self._settings
-        if version < settings.warm_rounds:
-            return "warm-up"
         if self._alerted:
             return "alert"
         if not settings.period and settings.trigger == "always":

@@ -93,7 +93,7 @@ class Participation(Settings, frozen=True):
     """When a device with a growing stream of records volunteers. On a fixed data set it always does."""
 
     trigger: Literal["events", "always"] | None = None  # None: events, where the records grow
-    warm_rounds: Annotated[int, Meta(ge=0)] = 30  # every device takes part until the model is this old
+    warm_rounds: Annotated[int, Meta(ge=0)] | None = None  # that need no event. None: the job's `rounds`
     period_s: Annotated[float, Meta(ge=0, le=31 * 86_400)] | None = None  # one update in each, at most
     new_data_s: Annotated[float, Meta(gt=0)] = 86_400  # of readings that it has not trained on
     drift: Annotated[float, Meta(gt=0)] = 0.05  # mean departure from the usual, as a share of a road's level
@@ -121,6 +121,11 @@ class Job(Settings, frozen=True):
     promotion: Promotion = Promotion()
     timing: Timing = Timing()
     participation: Participation = Participation()
+
+    def warming_up(self, version: int) -> bool:
+        """Whether the model is so young that every device takes part, in rounds without a break."""
+        warm_rounds = self.participation.warm_rounds
+        return version < (self.rounds if warm_rounds is None else warm_rounds)
 
     def learning_rate(self, round_: int) -> float:
         """The local rate in a round, counted from 0."""

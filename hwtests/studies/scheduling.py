@@ -40,9 +40,10 @@ Row = dict[str, Any]
 DATA = ("data.start=2012-05-01", "data.step=5min", "data.days=weekdays", "stream.enabled=true")
 STREAM = ("devices=8", "stream.history=0.4")
 THRESHOLDS = ((0.05, 0.25, 1), (0.05, 0.25, 3), (0.1, 0.3, 2))  # drift, congested share, days of new data
-ALWAYS_HOURS = (6, 24)
+FINAL_RATE_SHARES = (0.05, 0.25)
+ALWAYS_HOURS = (3, 24)
 TARGET_MARGINS = (0.05, 0.02, 0.01)  # above the uniform fleet's final error
-MOST_ROUNDS = 60
+MOST_ROUNDS = 80
 
 
 class RandomGate(Trigger):
@@ -100,6 +101,10 @@ class Study:
 
 
 def tune(study: Study) -> Iterator[Row]:
+    for share in FINAL_RATE_SHARES:
+        always = ("participation.trigger=always", "participation.period_s=43200")
+        name = f"always, every 12 h, final rate share {share}"
+        yield study.arm(name, *always, f"training.final_rate_share={share}", test=False)
     for drift, share, days in THRESHOLDS:
         yield study.arm(
             f"drift {drift}, congested {share}, new data {days} d",
