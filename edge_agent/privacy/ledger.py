@@ -1,5 +1,6 @@
 """The privacy that this device has spent, in zCDP. It is on disk before anything that it pays for is sent."""
 
+import contextlib
 import math
 from pathlib import Path
 from typing import Annotated, Literal
@@ -31,6 +32,7 @@ class Ledger:
     def __init__(self, policy: Policy, path: Path | None = None) -> None:
         self._policy, self._path = policy, path
         self._accounts: dict[str, Account] = {}
+        self.stuck = False  # the last write failed, as on a full disk
         if path and path.exists():
             try:
                 self._accounts = msgspec.json.decode(path.read_bytes(), type=Book).accounts
@@ -61,8 +63,17 @@ class Ledger:
             try:
                 write_durably(self._path, msgspec.json.encode(Book(1, accounts)))
             except OSError as error:
+                self.stuck = True
                 raise Overdrawn(f"the privacy ledger cannot be written: {error.strerror}") from None
-        self._accounts = accounts
+        self._accounts, self.stuck = accounts, False
+
+    def recover(self) -> bool:
+        """Whether it can be written again."""
+        if self.stuck and self._path:
+            with contextlib.suppress(OSError):
+                write_durably(self._path, msgspec.json.encode(Book(1, self._accounts)))
+                self.stuck = False
+        return not self.stuck
 
     def _lifetime(self, accounts: dict[str, Account]) -> float:
         # A subject can turn a device's update around, which is twice as far as zeroing it: four times the

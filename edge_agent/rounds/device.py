@@ -4,15 +4,17 @@ import hashlib
 import zlib
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edge_agent.privacy.ledger import Ledger
 from edge_agent.privacy.policy import Policy
 from edge_agent.rounds.learner import Learner
-from edge_agent.rounds.participant import Participant, Replies
+from edge_agent.rounds.participant import Participant, Replies, Version
 from edge_agent.tasks.task import LocalData
 from edge_agent.training.engine import Engine
+from fleet_core.arrays import Floats
 from fleet_core.artifact.bundle import unpack_artifact
 from fleet_core.artifact.folder import Artifact
 from fleet_core.artifact.manifest import Manifest
@@ -23,6 +25,25 @@ from fleet_core.protocol import messages as m
 
 Prepare = Callable[[Job, Manifest], LocalData]
 """Gives the device's records for a job, or raises InputError with the reason that it cannot."""
+
+RETRY_S = 5.0  # for a job that waits on records, or on room for the ledger
+
+
+class NotYet(InputError):
+    """There are too few records so far. The device says so, and joins the job when there are enough."""
+
+
+@dataclass
+class Joining:
+    """A job whose artifact the device holds, on the way to a participant."""
+
+    offer: m.Offer
+    bundle: bytes
+    served: Version | None = None  # from before a restart, as are the personal weights
+    personal: Floats | None = None
+    artifact: Artifact | None = None
+    attempt: Future[Participant] | None = None
+    retry_at: float = 0.0
 
 
 class Device:
@@ -42,13 +63,18 @@ class Device:
         self._prepare, self._policy, self._executor = prepare, policy, executor
         self._engines = {} if engines is None else engines
         self._offers: dict[int, m.Offer] = {}
-        self._loading: dict[int, Future[Participant]] = {}
+        self._joining: dict[int, Joining] = {}
+        self._offered: set[int] = set()  # in this conversation
+        self._unpaid: dict[
+            int, float
+        ] = {}  # jobs left because the ledger could not be written; when to look again
 
     def connected(self, peer: str, now: float) -> m.Outgoing:
         return self.lost(peer, now)
 
     def lost(self, peer: str, now: float) -> m.Outgoing:
-        self._loading.clear()
+        self._offered.clear()
+        self._unpaid.clear()
         for participant in self.participants.values():
             participant.reset()
         return []
@@ -60,47 +86,101 @@ class Device:
             offer = self._offers.get(message.job_id)
             if offer is None or hashlib.sha256(message.artifact).digest() != offer.artifact_sha256:
                 raise ProtocolError("not the offered artifact")
-            self._loading[message.job_id] = self._executor.submit(self._load, offer, message.artifact)
+            if message.job_id not in self.participants:
+                self.join(Joining(offer, message.artifact))
             return []
         if message.job_id not in self.participants:
+            if message.job_id in self._joining:  # such as an alert, which finds it waiting
+                return []
             raise ProtocolError("out of turn")
         return self._addressed(self.participants[message.job_id].receive(message, now))
 
     def tick(self, now: float) -> m.Outgoing:
         replies: Replies = []
-        for job_id in [job_id for job_id, future in self._loading.items() if future.done()]:
-            try:
-                self.participants[job_id] = self._loading.pop(job_id).result()
+        for job_id, joining in list(self._joining.items()):
+            answers = self._advance(joining, now)
+            replies += answers if job_id in self._offered else []
+        for job_id in [job_id for job_id, retry_at in self._unpaid.items() if now >= retry_at]:
+            self._unpaid[job_id] = now + RETRY_S
+            if self.ledger.recover():
+                del self._unpaid[job_id]
                 replies.append(self.participants[job_id].accept())
-            except (InputError, ProtocolError) as error:
-                replies.append(m.Decline(job_id, str(error)[: m.MAX_REASON]))
         for participant in self.participants.values():
             replies += participant.tick(now)
         return self._addressed(replies)
 
+    def join(self, joining: Joining) -> None:
+        """Loads a job, whether its artifact has just arrived or was stored. It needs no coordinator."""
+        self._offers[joining.offer.job_id] = joining.offer
+        self._joining[joining.offer.job_id] = joining
+        joining.attempt = self._executor.submit(self._load, joining)
+
+    def joined(self, participant: Participant) -> None:
+        """Called before the participant's first message."""
+        self.participants[participant.job_id] = participant
+
+    def forget(self, job_id: int) -> None:
+        if participant := self.participants.pop(job_id, None):
+            participant.reset()
+        for table in (self._offers, self._joining, self._unpaid, self.declined):
+            table.pop(job_id, None)
+
     def _consider(self, offer: m.Offer) -> Replies:
         if objection := self._policy.objection(offer.job):
             return [m.Decline(offer.job_id, objection)]
-        if self._offers.get(offer.job_id) != offer:
-            self._offers[offer.job_id] = offer
-            self.participants.pop(offer.job_id, None)
+        if self._offers.get(offer.job_id, offer) != offer:
+            self.forget(offer.job_id)
+        self._offers[offer.job_id] = offer
+        self._offered.add(offer.job_id)
+        if offer.job_id in self._joining:  # the attempt under way answers
+            self.declined.pop(offer.job_id, None)
+            self._joining[offer.job_id].retry_at = 0.0
+            return []
         participant = self.participants.get(offer.job_id)
         if participant is None:
             return [m.Accept(offer.job_id, False, None, None, self._policy.least_cohort)]
         return [participant.accept()]
 
-    def _load(self, offer: m.Offer, bundle: bytes) -> Participant:
-        limit = self._policy.memory_mib << 20
-        artifact = unpack_artifact(bundle, limit)
+    def _advance(self, joining: Joining, now: float) -> Replies:
+        job_id = joining.offer.job_id
+        if joining.attempt is None and now >= joining.retry_at:
+            self.join(joining)
+        if joining.attempt is None or not joining.attempt.done():
+            return []
+        attempt, joining.attempt, joining.retry_at = joining.attempt, None, now + RETRY_S
+        try:
+            participant = attempt.result()
+        except (InputError, ProtocolError) as error:
+            reason, told = str(error)[: m.MAX_REASON], self.declined.get(job_id)
+            self.declined[job_id] = reason
+            if not isinstance(error, NotYet):
+                del self._joining[job_id]
+            return [] if reason == told and isinstance(error, NotYet) else [m.Decline(job_id, reason)]
+        del self._joining[job_id]
+        self.declined.pop(job_id, None)
+        self.joined(participant)
+        return [participant.accept()] if job_id in self._offered else []
+
+    def _load(self, joining: Joining) -> Participant:
+        offer, limit = joining.offer, self._policy.memory_mib << 20
+        artifact = joining.artifact = joining.artifact or unpack_artifact(joining.bundle, limit)
         if artifact.manifest.memory_bytes.at(offer.job.training.batch_size) > limit:
             raise InputError(f"a batch needs over the device's {limit >> 20} MiB; lower training.batch_size")
+        if joining.personal is not None:
+            shared = artifact.weights[: artifact.manifest.shared]
+            artifact = replace(artifact, weights=np.concatenate([shared, joining.personal]))
         seeds = np.random.default_rng([offer.job.seed, zlib.crc32(self.name.encode())])
         if offer.artifact_sha256 not in self._engines:
-            self._engines[offer.artifact_sha256] = Engine(artifact)
+            self._engines[offer.artifact_sha256] = self.make_engine(artifact)
         learner = self.make_learner(offer.job, self._engines[offer.artifact_sha256], artifact, seeds)
-        return Participant(
+        participant = Participant(
             offer.job_id, learner, self._policy, self.ledger, self._executor, int(seeds.integers(2**48))
         )
+        participant.served = joining.served
+        return participant
+
+    def make_engine(self, artifact: Artifact) -> Engine:
+        return Engine(artifact)
 
     def make_learner(self, job: Job, engine: Engine, artifact: Artifact, rng: np.random.Generator) -> Learner:
         return Learner(job, engine, artifact.weights, self._prepare(job, artifact.manifest), rng)
@@ -109,6 +189,8 @@ class Device:
         for reply in replies:
             if isinstance(reply, m.Decline):
                 self.declined[reply.job_id] = reply.reason
+                if self.ledger.stuck and reply.job_id in self.participants.keys() & self._offered:
+                    self._unpaid[reply.job_id] = 0.0
             elif isinstance(reply, m.Accept):
                 self.declined.pop(reply.job_id, None)
         return [(COORDINATOR, reply) for reply in replies]
