@@ -5,8 +5,9 @@ import sys
 import typer
 
 from fleet_core.errors import InputError
-from wayside.cli import data
+from wayside.cli import agent, data
 from wayside.cli.export import export
+from wayside.cli.forecast import forecast
 from wayside.cli.simulate import SimulateCommand, demo, simulate
 
 EXTRAS = {"demo": "simulate", "simulate": "simulate", "export": "export", "job": "export", "data": "data"}
@@ -22,6 +23,8 @@ app = typer.Typer(
 app.command()(demo)
 app.command(cls=SimulateCommand)(simulate)
 app.command()(export)
+app.command()(forecast)
+app.add_typer(agent.app, name="agent")
 app.add_typer(data.app, name="data")
 
 

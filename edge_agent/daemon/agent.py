@@ -1,0 +1,201 @@
+"""Puts the agent's parts together. Each that may block has a thread, so a dead uplink holds up nothing else."""
+
+import contextlib
+import logging
+import threading
+import time
+import zlib
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from edge_agent.daemon.adapter import Adapter
+from edge_agent.daemon.live_device import LiveDevice
+from edge_agent.daemon.report import JobReport, Report
+from edge_agent.daemon.settings import ADDRESS_FILE, AgentSettings
+from edge_agent.daemon.shelf import Shelf
+from edge_agent.daemon.system import notify
+from edge_agent.daemon.uplink import Uplink
+from edge_agent.enrolment import Credentials
+from edge_agent.privacy.ledger import Ledger
+from edge_agent.privacy.policy import Policy
+from edge_agent.readings.child import peak_mib
+from edge_agent.readings.pushed import Inlet
+from edge_agent.readings.records import spell_time, wall_seconds
+from edge_agent.readings.store import Store
+from edge_agent.readings.watcher import Watcher
+from edge_agent.rounds.workshop import Workshop
+from edge_agent.scheduler.budget import DataBudget
+from edge_agent.scheduler.scheduler import Scheduler
+from edge_agent.scheduler.system import SystemProbe
+from edge_agent.serving.forecaster import Forecaster
+from edge_agent.serving.site_broker import SiteBroker
+from edge_agent.serving.web import WebServer
+from fleet_core.profile import Profile
+from fleet_core.transport.mqtt import Switchboard
+
+TICK_S = 0.25
+SHELVE_S = 10.0  # between writes of models, however fast rounds go
+RETRY_DISK_S = 5.0
+PARTING_S = 3.0  # for all threads to end
+STUCK_S = 600.0  # for one forecast, after which systemd's watchdog is left to restart the agent
+Part = Callable[[threading.Event], None]
+
+log = logging.getLogger(__name__)
+
+
+class Agent:
+    def __init__(
+        self,
+        state: Path,
+        settings: AgentSettings,
+        policy: Policy,
+        profile: Profile,
+        credentials: Credentials | None,
+    ) -> None:
+        """With no `credentials` it runs alone."""
+        self._state, self._failed = state, False
+        zone = ZoneInfo(settings.data.timezone) if settings.data.timezone else None
+        policy = msgspec.structs.replace(policy, memory_mib=min(policy.memory_mib, profile.memory.limit_mib))
+        ledger = Ledger(policy, state / "ledger.json")
+        budget = DataBudget(profile.link.monthly_mb, state / "data-use.json")
+        scheduler = self._scheduler = Scheduler(profile, SystemProbe(), budget)
+        store = self._store = Store(
+            state / "readings.db",
+            settings.readings,
+            settings.data,
+            lambda: wall_seconds(datetime.now(UTC), zone),
+        )
+        forecaster = self._forecaster = Forecaster(
+            store, settings.forecast, settings.alerts, scheduler.forecasting
+        )
+        inlet = Inlet(store, settings.data, settings.readings.max_per_s)
+        self._web = WebServer(settings.http, store, inlet, forecaster, self.report)
+        self._watcher = Watcher(store, settings.data, settings.readings)
+
+        name, key = (
+            (credentials.identity.name, credentials.coordinator_key) if credentials else ("alone", None)
+        )
+        client_id = f"wayside-{name}-{zlib.crc32(bytes(state.absolute())):08x}"
+        self._site = (
+            SiteBroker(settings.mqtt, client_id, store, inlet, forecaster) if settings.mqtt.host else None
+        )
+        board, self._shelf = Switchboard(), Shelf(state / "jobs")
+        self._workshop = Workshop(board.wake)
+        device = self._device = LiveDevice(
+            name, key, policy, ledger, self._workshop, store, scheduler, self._shelf
+        )
+        self._uplink = Uplink(board, credentials, state, device, scheduler) if credentials else None
+        every_s = settings.forecast.adapt_hours * 3600
+        self._adapter = Adapter(device, store, forecaster, scheduler, self._shelf, self._workshop, every_s)
+
+    def run(self, stopping: threading.Event) -> bool:
+        """Until `stopping` is set. False if a part failed: the agent then stops whole, to be started again."""
+        self._device.restore()
+        self._adapter.tick()
+        parts: list[Part] = [self._forecaster.run, self._watcher.run]
+        parts += [one.run for one in (self._site, self._uplink) if one]
+        threads = [self._start(part, stopping) for part in parts]
+        self._start(self._web.run, stopping)
+        if self._uplink:
+            self._start(self._uplink.renew, stopping)
+        with contextlib.suppress(OSError):  # a full disk must not stop it
+            (self._state / ADDRESS_FILE).write_text(self._web.url + "\n")
+        log.info("listening on %s", self._web.url)
+        notify("READY=1")
+        try:
+            self._keep_house(stopping)
+        finally:
+            stopping.set()
+            self._stop(threads)
+        return not self._failed
+
+    def report(self) -> Report:
+        device, store, bulletin = self._device, self._store, self._forecaster.bulletin
+        status, participants = device.status(), dict(device.participants)
+        jobs = [
+            JobReport(job_id, None, None, 0, False, 0.0, reason)
+            for job_id, reason in status.why_not.items()
+            if job_id not in participants
+        ]
+        for job_id, one in participants.items():
+            version, served = (held.number if held else None for held in (one.replica, one.served))
+            schedule = self._scheduler.schedules.get(job_id)
+            updates = sum(list(schedule.causes.values())) if schedule else 0
+            epsilon = device.ledger.job_epsilon(job_id, one.job.privacy)
+            jobs.append(
+                JobReport(job_id, version, served, updates, one.finished, epsilon, status.why_not.get(job_id))
+            )
+        problems = [
+            store.disk_problem and f"readings cannot be written: {store.disk_problem}",
+            self._shelf.problem,
+            self._forecaster.problem,
+            self._site and self._site.problem,
+            *list(self._watcher.problems.values())[:20],
+        ]
+        return Report(
+            name=device.name,
+            profile=status.profile,
+            state=status.state,
+            uplink=self._uplink.condition if self._uplink else "off",
+            newest_reading=spell_time(store.newest_s) if store.newest_s else None,
+            sensors=len(bulletin.sensors),
+            readings=store.counts(),
+            model=bulletin.model,
+            adaptations=self._adapter.adaptations,
+            scores=self._forecaster.scores,
+            jobs=sorted(jobs, key=lambda job: job.job),
+            epsilon_spent=status.epsilon_spent,
+            month_bytes=status.month_bytes,
+            peak_mib=round(peak_mib(), 1),
+            reader_peak_mib=round(self._watcher.child_peak_mib, 1),
+            problems=[problem for problem in problems if isinstance(problem, str)],
+        )
+
+    def _keep_house(self, stopping: threading.Event) -> None:
+        shelve_at = retry_at = 0.0
+        while not stopping.wait(TICK_S):
+            now = time.monotonic()
+            if not self._uplink:
+                self._device.tick(now)
+            self._adapter.tick()
+            if self._shelf.behind and now >= shelve_at:
+                shelve_at = now + SHELVE_S
+                self._shelf.write()
+            if self._store.disk_problem and now >= retry_at:
+                retry_at = now + RETRY_DISK_S
+                self._store.flush()
+            if now - (self._forecaster.busy_since or now) < STUCK_S:
+                notify("WATCHDOG=1")
+
+    def _start(self, part: Part, stopping: threading.Event) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                part(stopping)
+            except Exception:
+                if not stopping.is_set():
+                    log.exception("%s has failed, so the agent stops", part.__qualname__)
+                    self._failed = True
+                    stopping.set()
+
+        thread = threading.Thread(target=guarded, name=part.__qualname__, daemon=True)
+        thread.start()
+        return thread
+
+    def _stop(self, threads: list[threading.Thread]) -> None:
+        notify("STOPPING=1")
+        self._scheduler.close()
+        self._watcher.interrupt()
+        self._web.finish()
+        deadline = time.monotonic() + PARTING_S
+        for thread in threads:  # the uplink may be deep in a handshake that nobody answers
+            thread.join(max(deadline - time.monotonic(), 0))
+        self._workshop.shutdown(cancel_futures=True)
+        self._adapter.shelve()
+        self._shelf.write()
+        self._store.close()
+        (self._state / ADDRESS_FILE).unlink(missing_ok=True)
+        log.info("stopped")

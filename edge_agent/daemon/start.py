@@ -1,0 +1,48 @@
+"""Checks everything that the agent was given, then runs it until a signal asks it to stop."""
+
+import logging
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from edge_agent.daemon.settings import POLICY_FILE, AgentSettings
+from edge_agent.daemon.system import sole_use_of
+from edge_agent.enrolment import load_credentials
+from edge_agent.privacy.policy import Policy
+from fleet_core.errors import InputError
+from fleet_core.profile import Profile
+from fleet_core.settings import load_settings
+
+SWITCH_S = 0.0005  # the longest that a request waits for a busy thread to hand over; Python's own is 5 ms
+BYTES_PER_CELL = 5  # on disk, with the database's own
+
+log = logging.getLogger(__name__)
+
+
+def run_agent(state: Path, settings: AgentSettings, profile: Profile) -> bool:
+    """False if it stopped because a part of it failed."""
+    policy = _load_policy(state, settings)
+    if settings.most_cells * BYTES_PER_CELL > profile.storage.limit_mib << 20:
+        raise InputError(
+            f"the readings could outgrow the {profile.storage.limit_mib} MiB of the {profile.name} profile. "
+            "Lower readings.keep_days or readings.max_sensors"
+        )
+    credentials = load_credentials(state) if settings.uplink else None
+    if settings.data.graph or settings.data.outside_paths:
+        log.warning("data.graph and data.outside_paths are not used on a device")
+    stopping = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        # On a thread, since the main one may hold the event's own lock when the signal arrives.
+        signal.signal(number, lambda *_: threading.Thread(target=stopping.set).start())
+    sys.setswitchinterval(SWITCH_S)
+    with sole_use_of(state):
+        from edge_agent.daemon.agent import Agent
+
+        return Agent(state, settings, policy, profile, credentials).run(stopping)
+
+
+def _load_policy(state: Path, settings: AgentSettings) -> Policy:
+    if settings.policy:
+        return load_settings(Policy, Path(settings.policy))
+    return load_settings(Policy, state / POLICY_FILE if (state / POLICY_FILE).exists() else None)

@@ -1,0 +1,1 @@
+"""How live readings reach a device, and the store that keeps them."""

@@ -1,0 +1,1 @@
+"""Forecasts on the device: made from the newest readings, published locally, and scored."""
