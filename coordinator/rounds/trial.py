@@ -136,4 +136,5 @@ class Trial:
         vote, *skill = (tally / TALLY_ONE / len(group) for tally in tallies[: terms.tallies])
         self.votes[group] = vote
         self.skills += [value for value in skill if abs(value) <= 1]
-        self.group_skills |= {group: value for value in skill if abs(value) <= 1}
+        if skill and abs(skill[0]) <= 1:
+            self.group_skills[group] = skill[0]

@@ -34,6 +34,8 @@ class Machine(Protocol):
 
 
 class Endpoint:
+    max_message_bytes = MAX_MESSAGE_BYTES
+
     def __init__(self, identity: Identity, peers: Mapping[str, bytes], machine: Machine) -> None:
         """`peers` maps each name that may speak to its public key."""
         self.identity = identity
@@ -55,7 +57,7 @@ class Endpoint:
 
     def admit(self, peer: str, public_key: bytes) -> None:
         self._keys[peer] = Ed25519PublicKey.from_public_bytes(public_key)
-        self._links[peer] = Link(MAX_MESSAGE_BYTES, persistent=self._is_device)
+        self._links[peer] = Link(self.max_message_bytes, persistent=self._is_device)
         self._touched.add(peer)
 
     def expel(self, peer: str, now: float) -> None:
