@@ -1,5 +1,7 @@
 """The server optimizer: momentum (Hsu et al. 2019) or Adam (Reddi et al. 2021) on the round's mean update."""
 
+import math
+
 import numpy as np
 
 from fleet_core.arrays import Floats
@@ -24,6 +26,8 @@ class ServerOptimizer:
         """
         momentum = self._job.server.momentum
         rate = self._job.server.learning_rate * self._job.learning_rate(round_)
+        if not self._job.privacy.noised:
+            rate /= math.sqrt(self._job.compression.keep)  # makes up for most of what pruning holds back
         self.steps += 1
         self.velocity *= momentum
         self.velocity += np.float32(reach) * direction

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from coordinator.aggregation.damping import damping
 from coordinator.aggregation.optimizer import ServerOptimizer
 from coordinator.aggregation.rules import combine
 from coordinator.aggregation.sums import Outcome
@@ -224,6 +225,7 @@ class JobRun:
         sums = [one for one, _ in believed]
         if sums:
             direction = combine(sums, [weight for _, weight in believed], self.job.trust)
+            direction *= damping(believed, self.job, self.round)
             self.versions.publish(self.optimizer.step(direction, self.round, self._reach(outcomes)))
         if shares := [one.clipped_share for one in sums if one.clipped_share is not None]:
             self.pacing.adapt_clip(statistics.median(shares), self.round)

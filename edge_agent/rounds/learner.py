@@ -63,6 +63,8 @@ class Learner:
 
     def personalize(self, served: Floats) -> Floats:
         """`served`, fine-tuned on this device's records if that lowers its held-out error."""
+        if self.job.privacy.noised:  # the fleet could afford to teach it only so much
+            return self.train_alone(served)
         training = self.job.training
         steps = math.ceil(
             min(training.personal_steps, self.data.examples / training.batch_size) / PERSONAL_STAGES

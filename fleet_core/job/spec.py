@@ -26,9 +26,7 @@ class Training(Settings, frozen=True):
     learning_rate: Rate = 0.003  # of the first round; it falls along a cosine
     final_rate_share: Share = 0.05
     proximal: Annotated[float, Meta(ge=0, le=1000)] = 0.0
-    personal_steps: Annotated[int, Meta(ge=0, le=100_000)] = (
-        100  # to fine-tune what it serves; one epoch at most
-    )
+    personal_steps: Annotated[int, Meta(ge=0, le=100_000)] = 100  # of fine-tuning, an epoch at most
 
     def __post_init__(self) -> None:
         if self.least_steps > self.most_steps:
@@ -41,13 +39,14 @@ class Server(Settings, frozen=True):
     optimizer: Literal["momentum", "adam"] = "momentum"
     learning_rate: Rate = 1.0
     momentum: Fraction = 0.6
+    noise_limit: Rate = 0.02  # standard deviation that a job's privacy noise may add to each weight
 
 
 class Compression(Settings, frozen=True):
     keep: Share = 0.5  # of the weights, in each upload
     upload_bits: Annotated[int, Meta(ge=2, le=16)] = 4  # per value, before the sum's headroom
     download_bits: Annotated[int, Meta(ge=2, le=16)] = 3
-    residual_decay: Fraction = 0.8  # of what was pruned and is carried to the next round
+    residual_decay: Fraction = 0.3  # of what was pruned and is carried to the next round
 
 
 class Privacy(Settings, frozen=True):
