@@ -6,6 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
+from edge_agent.daemon.footprint import start_lean
 from edge_agent.daemon.settings import POLICY_FILE, AgentSettings
 from edge_agent.daemon.system import sole_use_of
 from edge_agent.enrolment import load_credentials
@@ -37,7 +38,8 @@ def run_agent(state: Path, settings: AgentSettings, profile: Profile) -> bool:
         signal.signal(number, lambda *_: threading.Thread(target=stopping.set).start())
     sys.setswitchinterval(SWITCH_S)
     with sole_use_of(state):
-        from edge_agent.daemon.agent import Agent
+        start_lean()
+        from edge_agent.daemon.agent import Agent  # and with it onnxruntime
 
         return Agent(state, settings, policy, profile, credentials).run(stopping)
 

@@ -19,6 +19,11 @@ def peak_mib(pid: int | str = "self") -> float:
     return int(found[1]) / 1024 if found else 0.0
 
 
+def python_environment() -> dict[str, str]:
+    """For a child that must import the very code that this process runs."""
+    return os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+
+
 def main() -> None:
     os.nice(10)
     from edge_agent.readings.tail import Tail  # after the line above: loading pandas is most of the work

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import subprocess
 import sys
 import threading
@@ -14,6 +13,7 @@ import msgspec
 
 from edge_agent.intake.files import list_folder
 from edge_agent.intake.settings import DataSettings
+from edge_agent.readings.child import python_environment
 from edge_agent.readings.cursor import LENGTH, Cursor, Delivery, Errand, Order, Stamp
 from edge_agent.readings.settings import ReadingSettings
 from edge_agent.readings.store import Store
@@ -113,9 +113,8 @@ class Watcher:
 
     def _deliveries(self, order: bytes) -> Iterator[Delivery]:
         command = [sys.executable, "-P", "-m", "edge_agent.readings.child"]
-        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
         with subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=python_environment()
         ) as child:
             assert child.stdin and child.stdout
             self._child, alarm = child, threading.Timer(CHILD_S, child.kill)

@@ -43,6 +43,9 @@ def run(
     overrides: Overrides = None,
 ) -> None:
     """Take readings, publish forecasts, and train with the fleet, until stopped."""
+    os.environ.setdefault(
+        "OPENBLAS_NUM_THREADS", "1"
+    )  # its idle threads spin, and nothing here gains by them
     from edge_agent.daemon.settings import SETTINGS_FILE, AgentSettings
     from fleet_core.settings import load_settings
 
