@@ -27,7 +27,10 @@ def load_profile(name_or_path: str | Path | None = None) -> Profile:
     if text in profile_names():
         return load_settings(Profile, BOARDS / f"{text}.toml")
     if text.endswith(".toml") or os.sep in text:
-        return load_settings(Profile, Path(text))
+        try:
+            return load_settings(Profile, Path(text))
+        except InputError as error:  # a clash between two keys comes with no file name
+            raise InputError(str(error) if Path(text).name in str(error) else f"{text}: {error}") from None
     raise InputError(
         f"unknown profile {text!r}. Choose one of {', '.join(profile_names())}, or give a .toml file"
     )

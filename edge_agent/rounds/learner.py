@@ -30,6 +30,7 @@ class Learner:
         self.job, self.engine, self.data = job, engine, data
         self.shared = engine.manifest.shared
         self.pace: Callable[[int], Iterator[int]] = _unpaced  # deals steps out in slices, and may stop early
+        self.guarded = job.privacy.noised  # a scheduler sets it for more cases
         self._rng = rng
         self._state = engine.start(weights)
 
@@ -95,7 +96,7 @@ class Learner:
     def _steps(self) -> int:
         training = self.job.training
         # Under noise the time that training takes must not tell how many records there are.
-        examples = 0 if self.job.privacy.noised else self.data.examples
+        examples = 0 if self.guarded else self.data.examples
         wanted = round(training.epochs * examples / training.batch_size)
         return min(max(wanted, training.least_steps), training.most_steps)
 

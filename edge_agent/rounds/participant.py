@@ -60,6 +60,7 @@ class Participant:
         self._chores: deque[tuple[Future[Any], Callable[[Any], Replies]]] = deque()
         self._seats: dict[int | None, Seat] = {}  # by trial; None for the update
         self._enrolled = self._asked = self._away = False
+        self._back_at = -math.inf
 
     def accept(self) -> m.Accept | m.Decline:
         if self.schedule and (reason := self.schedule.absence()):
@@ -90,11 +91,12 @@ class Participant:
         except (InputError, Overdrawn) as error:
             return self._decline(str(error))
         except Postponed as error:
+            self._back_at = now + self.job.timing.answer_s  # what was on its way to us must arrive first
             return [self._step_away(str(error))]
-        if self.schedule and not self._seats:
+        if self.schedule and not (self._seats or self.finished):
             if self._enrolled and (reason := self.schedule.absence()):
                 return [self._step_away(reason)]
-            if self._away and not self.schedule.absence():
+            if self._away and now >= self._back_at and not self.schedule.absence():
                 return [self.accept()]
         for trial in [trial for trial, seat in self._seats.items() if now > seat.expires_at]:
             self._leave(trial)

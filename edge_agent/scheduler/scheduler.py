@@ -197,6 +197,7 @@ class JobSchedule:
             if reason := scheduler.wait(latest):
                 raise Postponed(reason)
             self._trigger.trained(self._clock.now(), self._clock.local().timestamp())
+            self.participant.learner.guarded = scheduler.guarded
             scheduler.state, started = "training", self._clock.now()
             try:
                 if isinstance(data, GrowingData):

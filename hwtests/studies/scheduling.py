@@ -38,9 +38,9 @@ from wayside.simulation.stream.unit import MakeTrigger
 Row = dict[str, Any]
 
 DATA = ("data.start=2012-05-01", "data.step=5min", "data.days=weekdays", "stream.enabled=true")
-STREAM = ("devices=8", "stream.history=0.4")
+STREAM = ("devices=8", "stream.history=0.4", "training.final_rate_share=0.25")
 THRESHOLDS = ((0.05, 0.25, 1), (0.05, 0.25, 3), (0.1, 0.3, 2))  # drift, congested share, days of new data
-FINAL_RATE_SHARES = (0.05, 0.25)
+FINAL_RATE_SHARES = (0.05, 0.25, 0.5)
 ALWAYS_HOURS = (3, 24)
 TARGET_MARGINS = (0.05, 0.02, 0.01)  # above the uniform fleet's final error
 MOST_ROUNDS = 80

@@ -8,11 +8,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from coordinator.rounds.events import JobEvent, RoundClosed
 from coordinator.rounds.fleet import Fleet
 from coordinator.rounds.run import JobRun
 from edge_agent.intake.series import Series
 from edge_agent.scheduler.triggers import Trigger
+from edge_agent.tasks.traffic import TrafficData
 from edge_agent.training.engine import Engine
 from fleet_core.arrays import Floats, Indices
 from fleet_core.artifact.folder import Artifact
@@ -53,7 +56,7 @@ class Replay:
         trigger: MakeTrigger = Trigger,
     ) -> None:
         """`profiles` are dealt to the devices in turn."""
-        warm_up()  # or the first board to use a kernel would be charged for loading it
+        _load_kernels(series.select(columns[0][:2]), artifact)
         self.first_step = int(simulation.stream.history * len(series.values))
         self.timeline = Timeline(series, self.first_step)
         self.events: list[JobEvent] = []
@@ -145,3 +148,9 @@ class Replay:
                 predict = partial(learner.engine.predict, learner.with_personal(self.run.versions.published))
                 if score := learner.data.score(predict, self.curve_examples):
                     self.curves[name][round_] = score.error
+
+
+def _load_kernels(series: Series, artifact: Artifact) -> None:
+    """Or the first board to use a kernel would be charged for loading it on behalf of all."""
+    warm_up()
+    TrafficData(series, None, artifact.manifest).sample(1, np.random.default_rng(0))

@@ -101,10 +101,9 @@ class Unit(Device):
             forecast[rows] = data.forecast(partial(engine.predict, weights), origins[rows], fallback)
         return forecast
 
-    def _load(self, offer: m.Offer, bundle: bytes) -> Participant:
-        participant = super()._load(offer, bundle)
+    def joined(self, participant: Participant) -> None:
         self.schedule.adopt(participant)
-        return participant
+        super().joined(participant)
 
     def _open_feed(self, _job: Job, manifest: Manifest) -> TrafficFeed:
         self._feed = TrafficFeed(self._arrived, self.district.graph, manifest, isolated=self._isolated)
@@ -122,6 +121,7 @@ class Unit(Device):
 
     def _personalize(self, participant: Participant, shared: Floats) -> Service:
         learner = participant.learner
+        self._feed.take_in()
         weights = learner.personalize(shared)
         fallback = self._feed.data.calibrate(partial(learner.engine.predict, weights))
         return Service(self._timeline.step_at(self.board.now()) + 1, shared, weights, fallback)
