@@ -36,11 +36,16 @@ class Pushed(msgspec.Struct):
     time: float | str | None = None
 
 
+class Untimed(Pushed, forbid_unknown_fields=True):
+    """Its time may be under another name, and it must not then be taken for a reading of now."""
+
+
 class Inlet:
     def __init__(self, store: Store, data: DataSettings, max_per_s: int) -> None:
         self._store, self._data, self._rate = store, data, max_per_s
         self._zone = ZoneInfo(data.timezone) if data.timezone else None
         self._decoder = msgspec.json.Decoder(Pushed, strict=False)
+        self._untimed = msgspec.json.Decoder(Untimed, strict=False)
         self._codes = {code.lower() for code in data.missing}
         self._allowance, self._allowed_at = float(BURST_S * max_per_s), time.monotonic()
         self._lock = threading.Lock()
@@ -70,14 +75,17 @@ class Inlet:
         for number, item in enumerate(items, 1):
             try:
                 reading = self._decoder.decode(item)
+                if reading.time is None:
+                    self._untimed.decode(item)
             except (ValueError, RecursionError) as error:
                 receipt.refuse("malformed", f"reading {number}: {str(error)[:120]}. {_SHAPE}")
                 continue
-            if (
-                reading.value is None
-                or f"{reading.value:g}" in self._codes
-                or (delayed and reading.time is None)
-            ):
+            if reading.value is None or f"{reading.value:g}" in self._codes:
+                continue
+            if delayed and reading.time is None:
+                receipt.refuse(
+                    "bad_time", f"reading {number} was held by the broker and has no time. Give it one"
+                )
                 continue
             try:
                 time_s = self._time_of(reading.time)

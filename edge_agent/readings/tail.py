@@ -23,7 +23,7 @@ from edge_agent.intake.series import Series
 from edge_agent.intake.settings import DataSettings, spell_step
 from edge_agent.intake.table import LineError
 from edge_agent.readings.cursor import Cursor, Delivery, Errand
-from edge_agent.readings.mending import Flaw, read_mended
+from edge_agent.readings.mending import Flaw, Patience, read_mended
 from edge_agent.readings.records import Meaning, Receipt
 from fleet_core.arrays import Flags
 from fleet_core.errors import InputError
@@ -32,9 +32,7 @@ PART_BYTES = 2 << 20  # read at a time, which bounds memory
 OVERLAP_BYTES = 256 << 10  # covers a step, so that finer readings are resampled whole
 HEAD_LINES = 130
 MAX_WHOLE_BYTES = 64 << 20  # of a file that cannot be read in parts
-FIRST_FLAWS = 50
 FEW_LINES = 40  # at a time, through a stretch of bad ones
-LATER_FLAWS = 200
 LEAST_STEPS = 12  # from which a step is believed
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)")
 _TEXT_NAMES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".log", "")
@@ -95,7 +93,7 @@ class Tail:
                 raise too_large
             if source.place == errand.path:
                 source = replace(source, stem=stem_of(errand.name))
-            series, flaws = self._read(source, FIRST_FLAWS, by_line=b"\0" not in source.data[:512])
+            series, flaws = self._read(source, Patience.NEW)
             yield self._deliver(errand, Cursor(), series, None, self._count(flaws, source.data, 0, 0))
 
     def _parts(self, errand: Errand, file: BinaryIO, cursor: Cursor, size: int) -> Iterator[Delivery]:
@@ -110,26 +108,28 @@ class Tail:
             if not whole and cursor.offset:
                 # The cursor stays before it, so the line is read again should it grow after all.
                 with contextlib.suppress(InputError):
-                    delivery = self._part(errand, file, cursor, part, LATER_FLAWS)
+                    delivery = self._part(errand, file, cursor, part)
                     yield msgspec.structs.replace(delivery, cursor=cursor, receipt=Receipt())
                 return
             part = part[:whole] or part
             try:
-                delivery = self._part(errand, file, cursor, part, FIRST_FLAWS)
+                delivery = self._part(errand, file, cursor, part)
             except LineError:
                 if not cursor.offset:
                     raise
-                delivery = self._part(errand, file, cursor, part[: _length(part, FEW_LINES)], LATER_FLAWS)
+                delivery = self._part(errand, file, cursor, part[: _length(part, FEW_LINES)])
             cursor = delivery.cursor
             yield delivery
 
-    def _part(self, errand: Errand, file: BinaryIO, cursor: Cursor, part: bytes, most: int) -> Delivery:
+    def _part(self, errand: Errand, file: BinaryIO, cursor: Cursor, part: bytes) -> Delivery:
         known = _taken_before(file, cursor, everything=self._data.start is not None)
         source = Source(errand.path, stem_of(errand.name), known)
-        before = self._read(source, LATER_FLAWS)[0] if known else None
+        before = self._read(source, Patience.PROVEN)[0] if known else None
         skipped = len(known.splitlines())
         try:
-            series, flaws = self._read(replace(source, data=known + part), most)
+            series, flaws = self._read(
+                replace(source, data=known + part), Patience.PROVEN if known else Patience.NEW
+            )
         except LineError as error:
             raise LineError(_relined(error, cursor.lines - skipped)) from None
         receipt = self._count(flaws, part, skipped, cursor.lines - skipped)
@@ -143,11 +143,11 @@ class Tail:
         )
         return self._deliver(errand, moved, series, before, receipt)
 
-    def _read(self, source: Source, most: int, by_line: bool = True) -> tuple[Series, list[Flaw]]:
+    def _read(self, source: Source, patience: Patience) -> tuple[Series, list[Flaw]]:
         data, slot_s = self._data, self._meaning.slot_s
         order = data.date_order or self._meaning.date_order or None
         data = msgspec.structs.replace(data, step=spell_step(slot_s) if slot_s else None, date_order=order)
-        series, flaws = read_mended(source, data, most, by_line and data.start is None)
+        series, flaws = read_mended(source, data, patience)
         if not series.dated:
             raise InputError(f"{source.place}: has no times. Add a time column, or set data.start")
         if not slot_s and len(series.values) < LEAST_STEPS:
