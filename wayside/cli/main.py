@@ -5,7 +5,7 @@ import sys
 import typer
 
 from fleet_core.errors import InputError
-from wayside.cli import agent, data
+from wayside.cli import agent, coordinator, data, fleet, job
 from wayside.cli.export import export
 from wayside.cli.forecast import forecast
 from wayside.cli.simulate import SimulateCommand, demo, simulate
@@ -24,6 +24,9 @@ app.command()(demo)
 app.command(cls=SimulateCommand)(simulate)
 app.command()(export)
 app.command()(forecast)
+app.add_typer(fleet.app, name="fleet")
+app.add_typer(coordinator.app, name="coordinator")
+app.add_typer(job.app, name="job")
 app.add_typer(agent.app, name="agent")
 app.add_typer(data.app, name="data")
 

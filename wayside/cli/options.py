@@ -1,5 +1,6 @@
 """Options that several subcommands share."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -8,6 +9,11 @@ from typer.core import TyperCommand
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
 ]
+FLEET = Path("fleet")
+FleetFolder = Annotated[
+    Path, typer.Option("--fleet", metavar="DIR", envvar="WAYSIDE_FLEET", help="The fleet's folder.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 class ManyValues(TyperCommand):

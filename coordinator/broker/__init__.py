@@ -1,0 +1,1 @@
+"""Mosquitto: its configuration, and keeping it in step with the fleet."""

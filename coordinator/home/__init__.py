@@ -1,0 +1,1 @@
+"""The fleet's folder on the cloud host: settings, authority, keys and backups."""

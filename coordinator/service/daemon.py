@@ -1,0 +1,163 @@
+"""`coordinator run`: the service, the broker's connection and the API, until a signal ends them."""
+
+import contextlib
+import fcntl
+import os
+import resource
+import signal
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Iterator
+from functools import partial
+
+import structlog
+import uvicorn
+
+from coordinator.api.app import build_app
+from coordinator.broker.process import Mosquitto, find_mosquitto, listen
+from coordinator.home import folder
+from coordinator.home.authority import DAY_S
+from coordinator.service.core import Service
+from coordinator.service.desk import Desk
+from coordinator.service.logs import log_as_json
+from coordinator.store.database import StoreUnwritable
+from fleet_core.errors import InputError
+from fleet_core.identity.https import trusting
+from fleet_core.kernels.warm import warm_up
+from fleet_core.transport.mqtt import Broker, Switchboard
+
+WATCH_S = 1.0
+UPKEEP_S = 600.0
+MOST_CONNECTIONS = 1000  # to the API at once
+
+log = structlog.get_logger()
+
+
+def run_coordinator(home: folder.Home, start_broker: bool) -> None:
+    """With `start_broker`, it starts Mosquitto whenever none is running with the fleet's configuration."""
+    settings, broker, stop = home.settings, Mosquitto(home), threading.Event()
+    if start_broker:
+        find_mosquitto()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    _allow_many_files()
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_alone_in(home))
+        listener = stack.enter_context(listen(settings.listen_on, settings.api_port, "api_port"))
+        log_as_json()
+        service = _open_when_writable(home, stop)
+        if service is None:
+            return
+        stack.enter_context(service.store)
+        stack.callback(service.tidy)
+        service.renew_files()
+        client_tls, server_tls = (
+            trusting(service.registry.anchor.authority),
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+        )
+
+        def take_up_files() -> None:
+            client_tls.load_cert_chain(home / folder.CLIENT)
+            server_tls.load_cert_chain(home / folder.SERVER)
+            broker.reload()
+
+        take_up_files()
+        service.on_new_files, service.on_revoked = (
+            take_up_files,
+            partial(broker.evict, authority=service.authority),
+        )
+        stack.callback(broker.stop)
+        if start_broker:
+            broker.start()
+        warm_up()
+        board = stack.enter_context(Switchboard())
+        station = board.attach(
+            service.door, Broker(settings.local_host, settings.broker_port, client_tls, 30)
+        )
+        service.door.reachable = lambda: station.subscribed
+        desk = Desk(service, board.wake)
+        stack.enter_context(_serving(home, desk, listener, server_tls))
+        log.info("running", fleet=settings.fleet, api=settings.api_url, broker_port=settings.broker_port)
+        _loop(service, board, desk, broker if start_broker else None, stop)
+        log.info("stopping")
+
+
+def _loop(
+    service: Service, board: Switchboard, desk: Desk, broker: Mosquitto | None, stop: threading.Event
+) -> None:
+    upkeep_s = min(UPKEEP_S, service.settings.certificate_days * DAY_S / 12)
+    watch_at = upkeep_at = 0.0
+    while not stop.is_set():
+        board.turn()
+        desk.attend()
+        now = time.monotonic()
+        if now >= watch_at:
+            watch_at = now + WATCH_S
+            if broker and not service.door.reachable():
+                broker.keep_running()
+            if service.files_fault:
+                service.renew_files()
+        if now >= upkeep_at:
+            upkeep_at = now + upkeep_s
+            service.renew_files()
+            service.tidy()
+
+
+def _open_when_writable(home: folder.Home, stop: threading.Event) -> Service | None:
+    complained = False
+    while not stop.is_set():
+        try:
+            return Service(home)
+        except StoreUnwritable as error:
+            if not complained:
+                log.error("waiting: the store cannot be opened", error=str(error))
+            complained = True
+            time.sleep(WATCH_S)
+    return None
+
+
+@contextlib.contextmanager
+def _alone_in(home: folder.Home) -> Iterator[None]:
+    descriptor = os.open(home.path, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{home.path}: a coordinator is already running here. Stop it first") from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _serving(home: folder.Home, desk: Desk, listener: socket.socket, tls: ssl.SSLContext) -> Iterator[None]:
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    config = uvicorn.Config(
+        build_app(home, desk),
+        log_config=None,
+        log_level="warning",
+        lifespan="off",
+        proxy_headers=False,
+        server_header=False,
+        limit_concurrency=MOST_CONNECTIONS,
+        timeout_graceful_shutdown=1,
+    )
+    config.load()
+    config.ssl = tls  # our own, so that a renewed certificate is taken up without a restart
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=[[listener]], name="api", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join(timeout=3)
+
+
+def _allow_many_files() -> None:
+    """The usual 1,024 would be the most devices that a broker started from here could hold."""
+    with contextlib.suppress(ValueError, OSError):
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))

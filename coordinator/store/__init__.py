@@ -1,0 +1,1 @@
+"""The SQLite store: devices, jobs, models and the audit log."""

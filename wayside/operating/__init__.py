@@ -1,0 +1,1 @@
+"""What the operator's commands read and print: device lists, job files and status tables."""
