@@ -64,7 +64,23 @@ class TrafficFeed:
     ) -> None:
         self._read, self._graph, self._manifest, self._isolated = read, graph, manifest, isolated
         self._learned_to: np.datetime64 | None = None
-        self.data = self._build(read())  # as of the last refresh
+        self._series = read()
+        self._data: TrafficData | None = self._build(self._series)
+
+    @property
+    def data(self) -> TrafficData:
+        """As of the last refresh."""
+        if self._data is None:
+            self._data = self._build(self._series)
+        return self._data
+
+    @property
+    def built(self) -> bool:
+        return self._data is not None
+
+    def release(self) -> None:
+        """Frees the features, which take twelve times the readings' memory, until they are next needed."""
+        self._data = None
 
     def refresh(self) -> None:
         """Takes in what has arrived, and counts it as learned."""
@@ -72,11 +88,12 @@ class TrafficFeed:
 
     def take_in(self) -> Series:
         """Readings that came late are picked up too. They are still news to the fleet."""
-        series, held = self._read(), self.data.series
+        series, held = self._read(), self._series
         if not (
             np.array_equal(series.times, held.times) and np.array_equal(series.values, held.values, True)
         ):
-            self.data = self._build(series)
+            self._series = series
+            self.release()
         return series
 
     def signals(self) -> Signals:
