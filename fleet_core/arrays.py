@@ -15,3 +15,12 @@ Words = NDArray[np.uint32]
 
 Batch = Mapping[str, NDArray[Any]]
 """Arrays under the names in an artifact's manifest. The first axis of each counts examples."""
+
+
+def pack_weights(weights: Floats) -> bytes:
+    """As they are stored and sent: little-endian float32."""
+    return weights.astype("<f4").tobytes()
+
+
+def unpack_weights(data: bytes) -> Floats:
+    return np.frombuffer(data, "<f4").astype(np.float32)

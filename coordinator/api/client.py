@@ -11,6 +11,7 @@ import msgspec
 from coordinator.api import records as r
 from coordinator.api import requests as q
 from coordinator.home import folder
+from fleet_core.arrays import pack_weights
 from fleet_core.artifact.bundle import pack_artifact
 from fleet_core.artifact.folder import Artifact
 from fleet_core.errors import InputError
@@ -78,7 +79,7 @@ class Client:
 
 
 def submission(plan: q.Plan, artifact: Artifact) -> q.Submission:
-    shared = artifact.weights[: artifact.manifest.shared].astype("<f4").tobytes()
+    shared = pack_weights(artifact.weights[: artifact.manifest.shared])
     return q.Submission(plan=plan, bundle=pack_artifact(artifact), weights=shared)
 
 

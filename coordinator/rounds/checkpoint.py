@@ -7,10 +7,9 @@ the weights, and is stored with each round and verdict.
 from typing import Literal
 
 import msgspec
-import numpy as np
 
 from coordinator.rounds.run import JobRun
-from fleet_core.arrays import Floats
+from fleet_core.arrays import pack_weights, unpack_weights
 from fleet_core.protocol.messages import Patch
 
 
@@ -111,11 +110,3 @@ def _affords_a_retrial(run: JobRun) -> bool:
     """Later trials come first, since they judge better models."""
     later = sum(map(run.pacing.trial_after, range(run.round + 1, run.job.rounds + 1)))
     return run.promotions.affords(1 + later)
-
-
-def pack_weights(weights: Floats) -> bytes:
-    return weights.astype("<f4").tobytes()
-
-
-def unpack_weights(data: bytes) -> Floats:
-    return np.frombuffer(data, "<f4").astype(np.float32)

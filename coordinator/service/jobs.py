@@ -18,6 +18,7 @@ from coordinator.service.registry import Registry
 from coordinator.store import audit, history, jobs
 from coordinator.store.database import Store
 from coordinator.store.jobs import JobRow
+from fleet_core.arrays import unpack_weights
 from fleet_core.artifact.bundle import unpack_artifact
 from fleet_core.artifact.folder import Artifact
 from fleet_core.errors import InputError, ProtocolError
@@ -91,7 +92,7 @@ class Jobs:
             raise NotFound(
                 f"job {job_id} has no promoted version {version}. `wayside job status {job_id}` lists them"
             )
-        self.fleet.post(self.fleet.runs[job_id].roll_back(version, checkpoint.unpack_weights(weights)))
+        self.fleet.post(self.fleet.runs[job_id].roll_back(version, unpack_weights(weights)))
 
     def alert(self, job_id: int, alarm: Alarm) -> int:
         run, registry = self._running(job_id), self._registry
@@ -191,7 +192,7 @@ def _artifact(bundle: bytes, shared: bytes | None) -> Artifact:
     if (
         not shared
         or len(shared) != 4 * count
-        or not np.isfinite(weights := checkpoint.unpack_weights(shared)).all()
+        or not np.isfinite(weights := unpack_weights(shared)).all()
     ):
         raise InputError(
             f"the artifact needs {count} finite shared weights, and at least one. Export it again"

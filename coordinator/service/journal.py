@@ -7,11 +7,12 @@ import msgspec
 import structlog
 
 from coordinator.rounds import events
-from coordinator.rounds.checkpoint import pack_weights, progress_of, promises_of
+from coordinator.rounds.checkpoint import progress_of, promises_of
 from coordinator.rounds.run import JobRun
 from coordinator.store import audit, history, jobs
 from coordinator.store.database import Store
 from coordinator.store.jobs import JobRow
+from fleet_core.arrays import pack_weights
 from fleet_core.identity.keys import COORDINATOR
 
 MILESTONES = (events.RoundClosed, events.TrialClosed, events.RolledBack, events.Finished)
