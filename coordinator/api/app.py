@@ -21,6 +21,7 @@ from coordinator.api.metrics import render_metrics
 from coordinator.api.openapi import describe
 from coordinator.api.operations import OPERATIONS, Operation, Role, submit_job
 from coordinator.api.records import Health
+from coordinator.dashboard.routes import dashboard_routes
 from coordinator.home.folder import Home
 from coordinator.service.core import Service
 from coordinator.service.desk import Desk
@@ -42,13 +43,15 @@ log = structlog.get_logger()
 
 
 def build_app(home: Home, desk: Desk) -> Starlette:
-    api = _Api(Guard(home), desk)
+    guard = Guard(home)
+    api = _Api(guard, desk)
     routes = [api.route(one.method, one.path, one.role, partial(api.perform, one)) for one in OPERATIONS]
     routes += [
         api.route("GET", "/healthz", Role.ANYONE, api.alive),
         api.route("GET", "/readyz", Role.ANYONE, api.ready),
         api.route("GET", "/metrics", Role.VIEWER, api.metrics),
         api.route("GET", "/openapi.json", Role.VIEWER, api.description),
+        *dashboard_routes(home, guard, api.ask),
     ]
     refused = dict.fromkeys((HTTPException, InputError, StoreUnwritable, Exception), api.refuse)
     return Starlette(routes=routes, exception_handlers=refused)
@@ -74,7 +77,7 @@ class _Api:
         arguments = _arguments(operation, {**request.query_params, **request.path_params})
         if operation.body:
             arguments["body"] = _decode(await read_body(request, operation.most_bytes), operation.body)
-        answer = await self._ask(lambda service: operation.work(service, **arguments))
+        answer = await self.ask(lambda service: operation.work(service, **arguments))
         if operation.method != "GET":
             log.info(
                 operation.work.__name__, path=request.url.path, address=request.client and request.client.host
@@ -86,10 +89,10 @@ class _Api:
         return self._health(Health(ok=not stuck, problems=("the main loop is stuck",) if stuck else ()))
 
     async def ready(self, _request: Request) -> Response:
-        return self._health(await self._ask(Service.health))
+        return self._health(await self.ask(Service.health))
 
     async def metrics(self, _request: Request) -> Response:
-        text = await self._ask(partial(render_metrics, responses=dict(self._responses)))
+        text = await self.ask(partial(render_metrics, responses=dict(self._responses)))
         return Response(text, headers=HEADERS, media_type=CONTENT_TYPE_LATEST)
 
     async def description(self, _request: Request) -> Response:
@@ -118,7 +121,7 @@ class _Api:
             )
         return self._answer(Problem(problem), status, headers)
 
-    async def _ask(self, work: Callable[[Service], T]) -> T:
+    async def ask(self, work: Callable[[Service], T]) -> T:
         try:
             return await asyncio.wait_for(asyncio.wrap_future(self._desk.ask(work)), STUCK_S)
         except TimeoutError:

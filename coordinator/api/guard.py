@@ -22,7 +22,7 @@ BODY_S, SLOWEST_BYTES_PER_S = 10, 100_000
 class Guard:
     def __init__(self, home: folder.Home) -> None:
         limits = home.settings.limits
-        self._tokens = {
+        self.tokens = {
             Role.OPERATOR: _token(home, folder.OPERATOR_TOKEN),
             Role.VIEWER: _token(home, folder.VIEWER_TOKEN),
         }
@@ -30,9 +30,13 @@ class Guard:
         self._public = Allowance(limits.public_calls_per_s, PUBLIC_BURST_S * limits.public_calls_per_s)
         self._submissions = Allowance(1, JOB_BURST)
 
-    def admit(self, request: Request, needed: Role) -> None:
-        """Callers with a token have their own allowance, which strangers cannot use up."""
-        role, now = self._role(request), time.monotonic()
+    def admit(self, request: Request, needed: Role, token: str | None = None) -> None:
+        """Callers with a token have their own allowance, which strangers cannot use up.
+
+        A `token`, as from the dashboard's sign-in, takes the place of the request's header.
+        """
+        header = request.headers.get("Authorization", "") if token is None else f"Bearer {token}"
+        role, now = self._role(header), time.monotonic()
         address = request.client.host if request.client else ""
         _spend(self._known.take(role.name, now) if role else self._public.take(address, now))
         if role < needed and role is Role.ANYONE:
@@ -44,9 +48,9 @@ class Guard:
     def admit_submission(self) -> None:
         _spend(self._submissions.take("", time.monotonic()))
 
-    def _role(self, request: Request) -> Role:
-        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        for role, token in self._tokens.items():
+    def _role(self, header: str) -> Role:
+        scheme, _, given = header.partition(" ")
+        for role, token in self.tokens.items():
             if scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token):
                 return role
         return Role.ANYONE
