@@ -39,7 +39,7 @@ class Server(Settings, frozen=True):
     optimizer: Literal["momentum", "adam"] = "momentum"
     learning_rate: Rate = 1.0
     momentum: Fraction = 0.6
-    noise_limit: Rate = 0.02  # standard deviation that a job's privacy noise may add to each weight
+    noise_limit: Rate = 0.03  # standard deviation that a job's privacy noise may add to each weight
 
 
 class Compression(Settings, frozen=True):
@@ -94,10 +94,10 @@ class Participation(Settings, frozen=True):
     trigger: Literal["events", "always"] | None = None  # None: events, where the records grow
     warm_rounds: Annotated[int, Meta(ge=0)] | None = None  # that need no event. None: the job's `rounds`
     period_s: Annotated[float, Meta(ge=0, le=31 * 86_400)] | None = None  # one update in each, at most
-    new_data_s: Annotated[float, Meta(gt=0)] = 86_400  # of readings that it has not trained on
+    new_data_s: Annotated[float, Meta(gt=0)] = 3 * 86_400  # of readings that it has not trained on
     drift: Annotated[float, Meta(gt=0)] = 0.05  # mean departure from the usual, as a share of a road's level
     congested_share: Annotated[float, Meta(gt=0)] = 0.25  # of its sensors, in an unusual jam at one time
-    floor_s: Annotated[float, Meta(gt=0)] = 3 * 86_400  # it volunteers at least this often
+    floor_s: Annotated[float, Meta(gt=0)] = 7 * 86_400  # it volunteers at least this often
 
     @property
     def period(self) -> float:

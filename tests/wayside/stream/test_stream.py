@@ -45,7 +45,8 @@ def test_simulate_streams_over_mixed_boards_and_labels_them_emulated(tmp_path):
         f"{time},{','.join(map(str, row))}" for time, row in zip(series.times, series.values, strict=True)
     ]
     (tmp_path / "speeds.csv").write_text("\n".join(["timestamp,a,b,c,d,e,f,g,h", *rows]))
-    simulate(load_simulation(None, QUICK, {"data.paths": [str(tmp_path / "speeds.csv")]}), tmp_path / "out")
+    flags = {"data.paths": [str(tmp_path / "speeds.csv")], "participation.new_data_s": 86_400}
+    simulate(load_simulation(None, QUICK, flags), tmp_path / "out")
     report = json.loads((tmp_path / "out/report.json").read_text())
     stream = report["stream"]
     assert report["test"]["mae"] < 0.5 * report["baselines"]["last_value"]["mae"]
