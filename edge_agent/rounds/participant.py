@@ -63,6 +63,7 @@ class Participant:
         self._back_at = -math.inf
 
     def accept(self) -> m.Accept | m.Decline:
+        self.finished = False  # the coordinator says so again, unless it was restored from before the end
         if self.schedule and (reason := self.schedule.absence()):
             return self._step_away(reason)
         self._enrolled, self._away = True, False
