@@ -189,11 +189,7 @@ def _artifact(bundle: bytes, shared: bytes | None) -> Artifact:
     except ProtocolError as error:
         raise InputError(f"{error}. Export it again") from None
     count = artifact.manifest.shared
-    if (
-        not shared
-        or len(shared) != 4 * count
-        or not np.isfinite(weights := unpack_weights(shared)).all()
-    ):
+    if not shared or len(shared) != 4 * count or not np.isfinite(weights := unpack_weights(shared)).all():
         raise InputError(
             f"the artifact needs {count} finite shared weights, and at least one. Export it again"
         )
