@@ -1,6 +1,7 @@
 """Puts the agent's parts together. Each that may block has a thread, so a dead uplink holds up nothing else."""
 
 import contextlib
+import gc
 import logging
 import threading
 import time
@@ -13,6 +14,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from edge_agent.daemon.adapter import Adapter
+from edge_agent.daemon.footprint import trim_heap
 from edge_agent.daemon.live_device import LiveDevice
 from edge_agent.daemon.report import JobReport, Report
 from edge_agent.daemon.settings import ADDRESS_FILE, AgentSettings
@@ -39,7 +41,7 @@ from fleet_core.transport.mqtt import Switchboard
 
 TICK_S = 0.25
 SHELVE_S = 10.0  # between writes of models, however fast rounds go
-RETRY_DISK_S = 5.0
+CHORES_S = 2.0
 PARTING_S = 3.0  # for all threads to end
 STUCK_S = 600.0  # for one forecast, after which systemd's watchdog is left to restart the agent
 Part = Callable[[threading.Event], None]
@@ -86,7 +88,7 @@ class Agent:
         board, self._shelf = Switchboard(), Shelf(state / "jobs")
         self._workshop = Workshop(board.wake)
         device = self._device = LiveDevice(
-            name, key, policy, ledger, self._workshop, store, scheduler, self._shelf
+            name, key, policy, ledger, self._workshop, store, scheduler, self._shelf, forecaster.bench
         )
         self._uplink = Uplink(board, credentials, state, device, scheduler) if credentials else None
         every_s = settings.forecast.adapt_hours * 3600
@@ -96,6 +98,7 @@ class Agent:
         """Until `stopping` is set. False if a part failed: the agent then stops whole, to be started again."""
         self._device.restore()
         self._adapter.tick()
+        gc.freeze()  # a full collection over all that is imported would hold up requests for tens of milliseconds
         parts: list[Part] = [self._forecaster.run, self._watcher.run]
         parts += [one.run for one in (self._site, self._uplink) if one]
         threads = [self._start(part, stopping) for part in parts]
@@ -115,7 +118,7 @@ class Agent:
 
     def report(self) -> Report:
         device, store, bulletin = self._device, self._store, self._forecaster.bulletin
-        status, participants = device.status(), dict(device.participants)
+        status, participants = device.status, dict(device.participants)
         jobs = [
             JobReport(job_id, None, None, 0, False, 0.0, reason)
             for job_id, reason in status.why_not.items()
@@ -139,7 +142,7 @@ class Agent:
         return Report(
             name=device.name,
             profile=status.profile,
-            state=status.state,
+            state=self._scheduler.state,
             uplink=self._uplink.condition if self._uplink else "off",
             newest_reading=spell_time(store.newest_s) if store.newest_s else None,
             sensors=len(bulletin.sensors),
@@ -156,7 +159,7 @@ class Agent:
         )
 
     def _keep_house(self, stopping: threading.Event) -> None:
-        shelve_at = retry_at = 0.0
+        shelve_at = chores_at = 0.0
         while not stopping.wait(TICK_S):
             now = time.monotonic()
             if not self._uplink:
@@ -165,9 +168,11 @@ class Agent:
             if self._shelf.behind and now >= shelve_at:
                 shelve_at = now + SHELVE_S
                 self._shelf.write()
-            if self._store.disk_problem and now >= retry_at:
-                retry_at = now + RETRY_DISK_S
-                self._store.flush()
+            if now >= chores_at:
+                chores_at = now + CHORES_S
+                trim_heap()
+                if self._store.disk_problem:
+                    self._store.flush()
             if now - (self._forecaster.busy_since or now) < STUCK_S:
                 notify("WATCHDOG=1")
 
@@ -189,6 +194,7 @@ class Agent:
         notify("STOPPING=1")
         self._scheduler.close()
         self._watcher.interrupt()
+        self._forecaster.hurry()
         self._web.finish()
         deadline = time.monotonic() + PARTING_S
         for thread in threads:  # the uplink may be deep in a handshake that nobody answers

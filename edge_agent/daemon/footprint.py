@@ -19,8 +19,8 @@ import numpy as np
 from edge_agent.readings.child import python_environment
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
-_OWN_MAPPING_BYTES = 1 << 19
-_ARENAS = 2
+_OWN_MAPPING_BYTES = 1 << 17
+_ARENAS = 1
 _UNCHANGED_COMPILER_PAGES = re.compile(
     r"^([0-9a-f]+)-([0-9a-f]+) r-.p .*/libllvmlite\.so\n(?:[A-Z].*\n)*?Anonymous: +(\d+) kB", re.MULTILINE
 )
@@ -48,6 +48,12 @@ def start_lean() -> None:
             # By default glibc keeps a heap for each thread, and freed tables of any size that it has seen.
             libc.mallopt(_M_ARENA_MAX, _ARENAS)
             libc.mallopt(_M_MMAP_THRESHOLD, _OWN_MAPPING_BYTES)
+
+
+def trim_heap() -> None:
+    """Hands freed pages back, which glibc by itself does only at the heap's end."""
+    if hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def load_kernels() -> None:

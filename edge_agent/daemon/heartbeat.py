@@ -4,8 +4,7 @@ import math
 
 from fleet_core.protocol.messages import Status
 
-EVERY_S = 1800.0
-LOOK_S = 1.0
+EVERY_S = 900.0  # the coordinator calls a device offline after three
 BURST = 12  # changes that are told at once
 REFILL_S = 1200.0  # after those, one in this time, so that a flapping limit cannot eat the data plan
 
@@ -19,9 +18,6 @@ class Heartbeat:
     def restart(self) -> None:
         """A new conversation, in which nothing has been told."""
         self._sent_at = -math.inf
-
-    def looks(self, now: float) -> bool:
-        return now - self._looked_at >= LOOK_S
 
     def due(self, status: Status, now: float) -> bool:
         self._allowance = min(self._allowance + (now - self._looked_at) / REFILL_S, BURST)

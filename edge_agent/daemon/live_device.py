@@ -13,8 +13,9 @@ from edge_agent.privacy.policy import Policy
 from edge_agent.readings.store import Store
 from edge_agent.rounds.device import Device, Joining, NotYet
 from edge_agent.rounds.participant import Participant, Version
-from edge_agent.scheduler.feed import TrafficFeed, live_split
+from edge_agent.scheduler.feed import live_split
 from edge_agent.scheduler.scheduler import MOST_JOBS_TOLD, Scheduler
+from edge_agent.serving.bench import Bench, BenchFeed
 from edge_agent.serving.outlook import is_isolated, modelled
 from edge_agent.training.engine import Engine
 from fleet_core.artifact.folder import Artifact
@@ -24,6 +25,7 @@ from fleet_core.identity.keys import COORDINATOR
 from fleet_core.job.spec import Job
 from fleet_core.protocol import messages as m
 
+LOOK_S = 1.0
 OFFERS_S = 60.0  # after this, a job that the coordinator has not offered again is over
 WAITING = "waiting for readings: there are too few to train on yet"
 
@@ -41,6 +43,7 @@ class LiveDevice(Device):
         store: Store,
         scheduler: Scheduler,
         shelf: Shelf,
+        bench: Bench,
     ) -> None:
         """With no `fleet_key` it runs alone, on whatever jobs the shelf holds."""
         super().__init__(name, self._feed, policy, ledger, executor)
@@ -49,7 +52,8 @@ class LiveDevice(Device):
         self.restored: dict[int, StoredWeights] = {}
         self.connected_at: float | None = None
         self._fleet_key, self._store, self._scheduler, self._shelf = fleet_key, store, scheduler, shelf
-        self._heartbeat = Heartbeat()
+        self._bench, self._heartbeat, self._look_at = bench, Heartbeat(), 0.0
+        self.status = self._take_status()
 
     def restore(self) -> None:
         """Loads the shelf's jobs, and waits for that, so that the first forecast is already the model's."""
@@ -67,7 +71,8 @@ class LiveDevice(Device):
         wait([joining.attempt for joining in self._joining.values() if joining.attempt])
         super().tick(0.0)
 
-    def status(self) -> m.Status:
+    def _take_status(self) -> m.Status:
+        """On the network thread alone, since it weighs the jobs' triggers. Others read `status`."""
         status = self._scheduler.status(self.ledger.lifetime_epsilon(), self._policy.lifetime_epsilon)
         reasons = list((status.why_not | self.declined).items())[-MOST_JOBS_TOLD:]
         return msgspec.structs.replace(status, why_not=dict(reasons))
@@ -93,10 +98,12 @@ class LiveDevice(Device):
 
     def tick(self, now: float) -> m.Outgoing:
         outgoing = super().tick(now)
-        if self.connected_at is not None and self._heartbeat.looks(now):
-            self._tidy(now - self.connected_at >= OFFERS_S)
-            if self._heartbeat.due(status := self.status(), now):
-                outgoing.append((COORDINATOR, status))
+        if now >= self._look_at:
+            self._look_at, self.status = now + LOOK_S, self._take_status()
+            if self.connected_at is not None:
+                self._tidy(now - self.connected_at >= OFFERS_S)
+                if self._heartbeat.due(self.status, now):
+                    outgoing.append((COORDINATOR, self.status))
         return outgoing
 
     def joined(self, participant: Participant) -> None:
@@ -125,7 +132,7 @@ class LiveDevice(Device):
             if over and job_id != self.in_service and job_id < (self.in_service if promoted else newest):
                 self.forget(job_id)
 
-    def _feed(self, job: Job, manifest: Manifest) -> TrafficFeed:
+    def _feed(self, job: Job, manifest: Manifest) -> BenchFeed:
         if job.task != "traffic":
             raise InputError(f"the agent's readings are for the traffic task, not for {job.task}")
 
@@ -139,7 +146,7 @@ class LiveDevice(Device):
             live_split(read())
         except InputError:
             raise NotYet(WAITING) from None
-        feed = TrafficFeed(read, None, manifest, isolated=is_isolated(job))
+        feed = BenchFeed(self._bench, read, manifest, is_isolated(job))
         if not feed.examples:
             raise NotYet(WAITING)
         return feed

@@ -5,6 +5,7 @@ place in the file that they came from. While the disk is full they stay in memor
 """
 
 import logging
+import re
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -25,6 +26,7 @@ from fleet_core.arrays import Flags, Indices
 from fleet_core.errors import InputError
 
 MAX_VALUE = 1e9
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # would garble a terminal or a log
 EARLIEST_S = 10_957 * DAY_S  # 2000; anything before comes from a clock that was never set
 LATEST_S = 84_006 * DAY_S  # 2200
 
@@ -244,10 +246,16 @@ class Store:
 
 
 def _sound(parcel: Parcel, receipt: Receipt) -> Flags:
-    named = np.array([0 < len(name) <= MAX_NAME and name.isprintable() for name in parcel.sensors], bool)
+    named = np.array(
+        [0 < len(name) <= MAX_NAME and not _CONTROL.search(name) for name in parcel.sensors], bool
+    )
     sound = np.ones(len(parcel.times), bool)
     checks: list[tuple[Fault, Flags, str]] = [
-        ("bad_name", named[parcel.columns], f"needs a name of 1 to {MAX_NAME} printable characters"),
+        (
+            "bad_name",
+            named[parcel.columns],
+            f"needs a name of 1 to {MAX_NAME} characters, none a control code",
+        ),
         ("bad_value", (parcel.values >= 0) & (parcel.values <= MAX_VALUE), "is not from 0 to 1e9"),
         (
             "bad_time",

@@ -28,7 +28,8 @@ from edge_agent.readings.records import Meaning, Receipt
 from fleet_core.arrays import Flags
 from fleet_core.errors import InputError
 
-PART_BYTES = 2 << 20  # read at a time, which bounds memory
+PART_BYTES = 384 << 10  # read at a time, which bounds memory here and in the agent
+PARCEL_READINGS = 50_000  # handed over at a time, from a file that is read whole
 OVERLAP_BYTES = 256 << 10  # covers a step, so that finer readings are resampled whole
 HEAD_LINES = 130
 MAX_WHOLE_BYTES = 64 << 20  # of a file that cannot be read in parts
@@ -94,14 +95,23 @@ class Tail:
             if source.place == errand.path:
                 source = replace(source, stem=stem_of(errand.name))
             series, flaws = self._read(source, Patience.NEW)
-            yield self._deliver(errand, Cursor(), series, None, self._count(flaws, source.data, 0, 0))
+            receipt, steps = (
+                self._count(flaws, source.data, 0, 0),
+                max(PARCEL_READINGS // len(series.sensors), 1),
+            )
+            for first in range(0, len(series.values), steps):
+                rows = slice(first, first + steps)
+                piece = replace(series, values=series.values[rows], times=series.times[rows])
+                yield self._deliver(errand, Cursor(), piece, None, Receipt() if first else receipt)
 
     def _parts(self, errand: Errand, file: BinaryIO, cursor: Cursor, size: int) -> Iterator[Delivery]:
         while cursor.offset < size:
             part = _bytes(file, cursor.offset, min(cursor.offset + PART_BYTES, size))
             whole = max(part.rfind(b"\n"), part.rfind(b"\r")) + 1
             if not whole and len(part) == PART_BYTES:
-                raise InputError(f"{errand.path}: has a line of over 2 MiB. Give a table with a row per line")
+                raise InputError(
+                    f"{errand.path}: has a line of over 384 KiB. Give a table with a row per line"
+                )
             last = errand.settled and cursor.offset + len(part) == size
             if not whole and not last:
                 return

@@ -70,13 +70,9 @@ class TrafficFeed:
     @property
     def data(self) -> TrafficData:
         """As of the last refresh."""
-        if self._data is None:
-            self._data = self._build(self._series)
-        return self._data
-
-    @property
-    def built(self) -> bool:
-        return self._data is not None
+        if (data := self._data) is None:
+            data = self._data = self._build(self._series)
+        return data
 
     def release(self) -> None:
         """Frees the features, which take twelve times the readings' memory, until they are next needed."""

@@ -13,6 +13,7 @@ from edge_agent.intake.series import Series
 from edge_agent.readings.records import spell_time
 from edge_agent.readings.store import Store
 from edge_agent.serving.alerts import Alerts
+from edge_agent.serving.bench import Bench
 from edge_agent.serving.bulletin import Bulletin, SensorForecast
 from edge_agent.serving.outlook import Calibration, Fitted, Model, Outlook, calibrate, look_ahead
 from edge_agent.serving.scorecard import Scorecard
@@ -23,6 +24,7 @@ from fleet_core.errors import InputError
 RECALIBRATE_STEPS = 36
 YOUNG_STEPS = 288  # a shorter series is calibrated every time
 REST = 3.0  # times the work, after each bulletin: a stream of single readings must leave room for training
+MOST_REST_S = 10.0
 SCORES = "scores"
 
 log = logging.getLogger(__name__)
@@ -42,7 +44,7 @@ class Forecaster:
         self.problem: str | None = None  # why the model is not used
         self.busy_since: float | None = None
         self.on_bulletin: Callable[[], None] = lambda: None
-        self.alerts = Alerts(alerts)
+        self.bench, self.alerts = Bench(), Alerts(alerts)
         self.scorecard = Scorecard(settings.coverage, store.records(SCORES).get(SCORES))
         self.scores = self.scorecard.scores()
         self._store, self._coverage, self._priority = store, settings.coverage, priority
@@ -57,6 +59,10 @@ class Forecaster:
         self.model = model
         self._due.set()
 
+    def hurry(self) -> None:
+        """Cuts its rest short."""
+        self._wanted.set()
+
     def run(self, stopping: threading.Event) -> None:
         while not stopping.is_set():
             if self._due.wait(0.25):
@@ -65,7 +71,7 @@ class Forecaster:
                 began = self.busy_since = time.monotonic()
                 self.refresh()
                 self.busy_since = None
-                self._wanted.wait(min(REST * (time.monotonic() - began), 1.0))
+                self._wanted.wait(min(REST * (time.monotonic() - began), MOST_REST_S))
         self._store.keep({SCORES: self.scorecard.saved()})
 
     def fresh(self, timeout_s: float) -> Bulletin:
@@ -79,7 +85,7 @@ class Forecaster:
 
     def refresh(self) -> None:
         revision, model = self._store.revision, self.model
-        with self._priority():
+        with self._priority(), self.bench.cleared():
             if series := self._store.series():
                 self.bulletin = self._issue(series, model)
         with self._done:

@@ -36,7 +36,15 @@ def test_a_bad_reading_is_counted_and_the_rest_go_in(site, bad, fault, layout):
 
 @pytest.mark.parametrize(
     "time",
-    ["2026-03-16T01:05:00", "2026-03-16 01:07", "2026-03-16T00:05:00Z", "2026-03-16T01:04:58+01:00", 1773619500, 1773619500000, "1773619500"],
+    [
+        "2026-03-16T01:05:00",
+        "2026-03-16 01:07",
+        "2026-03-16T00:05:00Z",
+        "2026-03-16T01:04:58+01:00",
+        1773619500,
+        1773619500000,
+        "1773619500",
+    ],
 )
 def test_times_are_put_on_the_local_clock(make_site, time):
     site = make_site("data.timezone=Europe/Berlin")
