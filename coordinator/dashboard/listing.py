@@ -172,7 +172,8 @@ def _or(value: float | None, unknown: float) -> float:
 
 
 _ORDERS: dict[Order, Callable[[DeviceView], float]] = {
-    "state": lambda device: STATES.index(device.state),
+    # Idle and training rank alike, or rows would change places in every round.
+    "state": lambda device: STATES.index("idle" if device.state == "training" else device.state),
     "name": lambda _: 0,
     "trust": lambda device: _or(device.trust, math.inf),
     "budget": lambda device: -budget_used(device),

@@ -57,6 +57,8 @@ class Pages:
     def job(self, snapshot: Snapshot, job_id: int) -> str:
         detail, devices = snapshot.details[job_id], listing.in_job(snapshot.devices.values(), job_id)
         scored = [trial for trial in detail.trials if trial.skill is not None]
+        serving = next((trial for trial in reversed(scored) if trial.version == detail.job.served), None)
+        compared = serving or (scored[-1] if scored else None)
         members = [
             device
             for device in devices
@@ -71,9 +73,11 @@ class Pages:
             query=listing.Query(job=job_id),
             reasons=listing.count_reasons(devices),
             scored=scored,
+            serving=serving,
+            compared=compared,
             spenders=spenders,
             errors=charts.error_chart(detail.trials, words.baseline(detail.job.task)),
-            fairness=charts.fairness_bars(scored[-1]) if scored else None,
+            fairness=charts.fairness_bars(compared) if compared else None,
             rounds=charts.rounds_chart(detail.rounds),
             bytes=charts.bytes_chart(detail.rounds),
         )

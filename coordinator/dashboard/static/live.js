@@ -35,7 +35,8 @@ function refreshIn(ms, asked = false) {
   const mine = ++turn;
   clearTimeout(timer);
   timer = setTimeout(async () => {
-    if (asked || (byId("live").checked && !document.hidden)) await refresh(() => mine === turn);
+    const due = (byId("live").checked || byId("stale").textContent) && !document.hidden;
+    if (asked || due) await refresh(() => mine === turn);
     if (mine === turn) refreshIn(EVERY_MS);
   }, ms);
 }
