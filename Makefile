@@ -4,7 +4,7 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 TORCH := $(shell grep '^torch==' constraints.txt)
 SUITES ?= step kernels secure-sum
 
-.PHONY: demo test test-slow lint bench install develop classic peers constraints
+.PHONY: demo test test-slow fuzz lint bench install develop classic peers constraints
 
 demo: install
 	$(BIN)/wayside demo --out demo-run
@@ -14,6 +14,10 @@ test: develop classic
 
 test-slow: develop classic
 	$(BIN)/pytest -q -m slow
+
+fuzz: develop
+	$(PIP) atheris
+	set -e; for target in frames messages artifacts; do $(BIN)/python -m hwtests.fuzz $$target -max_total_time=60; done
 
 lint: develop
 	$(BIN)/ruff check .

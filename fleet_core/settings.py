@@ -43,6 +43,8 @@ def load_settings(
         name = key.lower()
         if name not in known:
             raise InputError(f"{place}: unknown setting {key!r}. {_suggest(name, known)}")
+        if place == str(path) and name in places:
+            raise InputError(f"{place}: {key!r} is given twice, in different letter case. Keep one")
         *tables, leaf = name.split(".")
         table = tree
         for part in tables:
@@ -86,9 +88,9 @@ def _fields(info: inspect.Type, prefix: str) -> Iterator[tuple[str, inspect.Type
 def _flatten(table: Mapping[str, Any], prefix: str, known: Mapping[str, object]) -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
         name = prefix + key
-        if isinstance(value, dict) and any(other.startswith(f"{name.lower()}.") for other in known):
+        if isinstance(value, dict) and value and name.lower() not in known:
             yield from _flatten(value, f"{name}.", known)
-        else:
+        elif value != {} or name.lower() in known:
             yield name, value
 
 

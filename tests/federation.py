@@ -153,3 +153,11 @@ class Federation(Network):
     def miss(self):
         """How far the served slopes are from the truth, where knowing nothing scores 1."""
         return float(np.linalg.norm(self.run.versions.served[:WIDTH] - TRUTH) / np.linalg.norm(TRUTH))
+
+
+def overhear(federation, name=COORDINATOR):
+    """Every message that one party's machine is handed, with its sender."""
+    machine, heard = federation.endpoints[name].machine, []
+    receive = machine.receive
+    machine.receive = lambda peer, message, now: heard.append((peer, message)) or receive(peer, message, now)
+    return heard

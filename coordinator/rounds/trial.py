@@ -4,6 +4,7 @@ A member can shift its own group's sum by any amount, so it takes three groups t
 too small for three groups votes by open ballot, where each device is a group of one.
 """
 
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from fleet_core.privacy.release import TALLY_ONE, VOTE_SPAN
 from fleet_core.protocol import messages as m
 
 LEAST_GROUPS = 3
+DOUBT = 2.0  # standard errors of the mean vote; about 1.7 of the median
 Group = tuple[str, ...]
 
 
@@ -67,6 +69,7 @@ class Trial:
         self.votes: dict[Group, float] = {}
         self.skills: list[float] = []
         self.group_skills: dict[Group, float] = {}
+        self._noises: list[float] = []  # standard deviation in each group's vote
         self._job_id, self._job, self._rho, self._cohorts = job_id, job, rho, cohorts
         self._group_of = {name: group for group in groups for name in group}
         self._gathering: dict[Group, dict[str, Volunteering]] = {group: {} for group in groups}
@@ -121,11 +124,15 @@ class Trial:
         """The median group's relative fall in error. None unless most groups, and at least two, have voted."""
         if len(self.votes) < max(self._groups // 2 + 1, 2):
             return None
-        return VOTE_SPAN * statistics.median(min(max(vote, -1), 1) for vote in self.votes.values())
+        return VOTE_SPAN * min(max(statistics.median(self.votes.values()), -1), 1)
 
     def passes(self) -> bool:
+        """Under noise, a candidate is held back only on more evidence than the noise itself would give."""
         gain = self.gain()
-        return gain is not None and gain >= -self._job.promotion.tolerance
+        if gain is None:
+            return False
+        doubt = DOUBT * VOTE_SPAN * statistics.median(self._noises) / math.sqrt(len(self._noises))
+        return gain >= -self._job.promotion.tolerance - doubt
 
     def _summed(self, cohort: Cohort, _now: float) -> None:
         self._summing -= 1
@@ -135,6 +142,7 @@ class Trial:
     def _count(self, group: Group, tallies: Sequence[int], terms: m.Terms) -> None:
         vote, *skill = (tally / TALLY_ONE / len(group) for tally in tallies[: terms.tallies])
         self.votes[group] = vote
+        self._noises.append(terms.tally_sigma / TALLY_ONE / math.sqrt(len(group)))
         self.skills += [value for value in skill if abs(value) <= 1]
         if skill and abs(skill[0]) <= 1:
             self.group_skills[group] = skill[0]

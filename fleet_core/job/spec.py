@@ -74,6 +74,7 @@ class Privacy(Settings, frozen=True):
 class Trust(Settings, frozen=True):
     screen: bool = True  # false drops every defence but the rule below, to measure what they are worth
     rule: Literal["mean", "median", "trimmed-mean", "centred-clip"] = "mean"
+    trim: Annotated[float, Meta(ge=0, lt=0.5)] = 0.2  # of the cohorts, at each end, for the trimmed mean
 
 
 class Promotion(Settings, frozen=True):

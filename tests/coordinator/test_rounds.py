@@ -13,15 +13,7 @@ from fleet_core.errors import ProtocolError
 from fleet_core.identity.keys import COORDINATOR
 from fleet_core.protocol import messages as m
 from fleet_core.protocol.replica import apply_patches
-from tests.federation import Federation, job_with, line_artifact
-
-
-def overhear(federation, name=COORDINATOR):
-    """Every message that one party's machine is handed, with its sender."""
-    machine, heard = federation.endpoints[name].machine, []
-    receive = machine.receive
-    machine.receive = lambda peer, message, now: heard.append((peer, message)) or receive(peer, message, now)
-    return heard
+from tests.federation import Federation, job_with, line_artifact, overhear
 
 
 @pytest.mark.parametrize(("devices", "sizes"), [(3, [3]), (7, [7]), (8, [4, 4]), (14, [4, 5, 5])])
