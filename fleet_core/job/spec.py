@@ -8,6 +8,7 @@ from msgspec import Meta
 from fleet_core.settings import Settings
 
 LEAST_COHORT = 3  # in a sum of two, each member can subtract its own update and read the other's
+ERA = 1 << 20  # after a restore, versions leap by a multiple of this, so the rest still tells a model's age
 
 Share = Annotated[float, Meta(gt=0, le=1)]
 Fraction = Annotated[float, Meta(ge=0, lt=1)]
@@ -125,7 +126,7 @@ class Job(Settings, frozen=True):
     def warming_up(self, version: int) -> bool:
         """Whether the model is so young that every device takes part, in rounds without a break."""
         warm_rounds = self.participation.warm_rounds
-        return version < (self.rounds if warm_rounds is None else warm_rounds)
+        return version % ERA < (self.rounds if warm_rounds is None else warm_rounds)
 
     def learning_rate(self, round_: int) -> float:
         """The local rate in a round, counted from 0."""
