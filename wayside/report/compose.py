@@ -42,6 +42,7 @@ def compose(
     updates = (
         federation.stream.updates if federation.stream else (len(results) - len(run.declined)) * run.round
     )
+    obeyed = [result.backdoor_success for result in results if result.backdoor_success is not None]
     return Report(
         task=simulation.task,
         model=manifest.name,
@@ -67,7 +68,8 @@ def compose(
         learning_curve=_curve(results, columns),
         privacy=describe_privacy(simulation, federation),
         served_version=run.versions.served_number,
-        hostile=[],
+        hostile=simulation.faults.choose([result.name for result in results], simulation.seed),
+        backdoor_success=float(np.mean(obeyed)) if obeyed else None,
         quarantined=sorted(run.referee.quarantined),
         quarantine_reasons=dict(run.referee.quarantined),
         declined=run.declined,

@@ -55,6 +55,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     privacy: PrivacyReport
     served_version: int
     hostile: list[str]
+    backdoor_success: float | None = None  # share of triggered windows in which the shared model obeys
     quarantined: list[str]
     quarantine_reasons: dict[str, str]
     declined: dict[str, str]

@@ -47,6 +47,7 @@ def federate(
 ) -> Federation:
     identity = Identity(secrets.token_hex(2), COORDINATOR)
     districts = form_districts(identity.fleet, series, graph, columns)
+    hostile = frozenset(simulation.faults.choose([one.identity.name for one in districts], simulation.seed))
     events: list[JobEvent] = []
 
     def record(event: JobEvent) -> None:
@@ -62,10 +63,8 @@ def federate(
         while not station.subscribed:
             board.turn()
         lines = lines[: len(districts)]
-        for start, line in enumerate(lines):
-            line.send(
-                Assignment(simulation, artifact, broker, identity.public_key, districts[start :: len(lines)])
-            )
+        for line, own in zip(lines, _share_out(districts, hostile, len(lines)), strict=True):
+            line.send(Assignment(simulation, artifact, broker, identity.public_key, own, hostile))
         while len(results) < len(districts) or not run.finished:
             board.turn()
             if not run.finished and run.started and len(districts) - len(run.declined) < LEAST_COHORT:
@@ -90,6 +89,16 @@ def form_districts(
         )
         for number, own in enumerate(columns)
     ]
+
+
+def _share_out(districts: list[District], hostile: frozenset[str], workers: int) -> list[list[District]]:
+    """Evenly, but with all hostile devices in one process, where they can collude."""
+    shares: list[list[District]] = [[] for _ in range(workers)]
+    shares[0] = [one for one in districts if one.identity.name in hostile]
+    for district in districts:
+        if district.identity.name not in hostile:
+            min(shares, key=len).append(district)
+    return shares
 
 
 def _hear(line: Connection) -> DeviceResult:

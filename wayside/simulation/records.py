@@ -30,6 +30,7 @@ class Assignment:
     broker: Broker
     coordinator_key: bytes
     districts: list[District]
+    hostile: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -41,3 +42,4 @@ class DeviceResult:
     curve: dict[int, float]  # validation error after each round that it trained from
     epsilon: float
     dropped: Counter[str]
+    backdoor_success: float | None = None

@@ -10,6 +10,7 @@ from edge_agent.intake.settings import DataSettings
 from edge_agent.privacy.policy import Policy
 from fleet_core.job.spec import Job
 from fleet_core.settings import load_settings
+from wayside.simulation.faults.settings import Faults
 from wayside.simulation.stream.settings import Stream
 
 DEFAULT_DEVICES = 8
@@ -21,6 +22,7 @@ class Simulation(Job, frozen=True):
     data: DataSettings = DataSettings()
     policy: Policy = Policy()  # of every device
     stream: Stream = Stream()
+    faults: Faults = Faults()
 
     def job(self) -> Job:
         """The part that devices are sent."""

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from edge_agent.rounds.workshop import Workshop
@@ -10,6 +11,7 @@ from edge_agent.training.engine import Engine
 from fleet_core.errors import InputError
 from fleet_core.kernels.warm import warm_up
 from fleet_core.transport.mqtt import Switchboard
+from wayside.simulation.faults.casting import backdoor_success, turn_hostile
 from wayside.simulation.records import Assignment
 from wayside.simulation.resident import Resident
 
@@ -21,6 +23,7 @@ def work(line: Connection) -> None:
     workshop = Workshop(board.wake)
     engines: dict[bytes, Engine] = {}
     residents = [Resident(district, assignment, workshop, engines) for district in assignment.districts]
+    turn_hostile(residents, assignment)
     for resident in residents:
         board.attach(resident.endpoint, assignment.broker)
     while not all(resident.done for resident in residents):
@@ -34,7 +37,7 @@ def work(line: Connection) -> None:
 
 def _hand_in(residents: list[Resident], line: Connection) -> None:
     for resident in residents:
-        line.send(resident.result())
+        line.send(replace(resident.result(), backdoor_success=backdoor_success(resident)))
 
 
 def _die_with_parent() -> None:

@@ -37,6 +37,8 @@ def settle_stream(simulation: Simulation, series: Series) -> Simulation:
         load_profile(name)
     if (simulation.devices or 0) < LEAST_COHORT:
         raise InputError(f"a stream needs at least {LEAST_COHORT} devices, to form a cohort. Raise --devices")
+    if simulation.faults.hostile:
+        raise InputError("faults are for a fixed data set. Set faults.hostile=0, or stream.enabled=false")
     if "alone" in simulation.baselines:
         raise InputError(
             "the baseline 'alone' is for a fixed data set. Leave it out, or set stream.enabled=false"

@@ -1,0 +1,1 @@
+"""Faulty and hostile devices for a simulation. They wrap real ones, which know nothing of this."""
