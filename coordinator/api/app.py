@@ -25,13 +25,13 @@ from coordinator.dashboard.routes import dashboard_routes
 from coordinator.home.folder import Home
 from coordinator.service.core import Service
 from coordinator.service.desk import Desk
-from coordinator.service.refusals import Conflict, Forbidden, NotFound
+from coordinator.service.refusals import Conflict, Deferred, Forbidden, NotFound
 from coordinator.store.database import StoreUnwritable
 from fleet_core.errors import InputError
 from fleet_core.identity.https import Problem
 
 STUCK_S = 60.0
-STATUSES = {NotFound: 404, Forbidden: 403, Conflict: 409}
+STATUSES = {NotFound: 404, Forbidden: 403, Conflict: 409, Deferred: 507}
 HEADERS = {
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",

@@ -15,7 +15,6 @@ def configuration(home: folder.Home) -> str:
     settings = home.settings
     return f"""{HEADING}
 {_user(home)}
-pid_file {home / folder.BROKER_PID}
 log_dest stderr
 
 # Wayside acknowledges and resends by itself, so the broker need keep nothing.

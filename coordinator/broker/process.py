@@ -22,6 +22,7 @@ from fleet_core.errors import InputError
 from fleet_core.identity.https import trusting
 
 RELOAD_S = 0.3  # Mosquitto looks for signals every 0.1 s
+SETTLE_S = 1.0  # a Mosquitto that has only just started dies of the signal to reload
 START_S = 5.0
 
 log = structlog.get_logger()
@@ -40,12 +41,14 @@ class Mosquitto:
         self._child: subprocess.Popen[bytes] | None = None
 
     def running(self) -> psutil.Process | None:
-        """A pid file outlives its process, so the command line must also name this fleet's configuration."""
-        with contextlib.suppress(OSError, ValueError, psutil.Error):
-            process = psutil.Process(int((self._home / folder.BROKER_PID).read_text()))
-            given = (Path(process.cwd(), word).resolve() for word in process.cmdline()[1:])
-            if process.name() == "mosquitto" and self._home / folder.BROKER_CONFIGURATION in given:
-                return process
+        """The Mosquitto whose command line names this fleet's configuration. A pid file could be stale."""
+        for process in psutil.process_iter():
+            with contextlib.suppress(OSError, psutil.Error):
+                words = process.cmdline()[1:] if process.name() == "mosquitto" else []
+                for word in map(Path, words):
+                    given = word if word.is_absolute() else process.cwd() / word
+                    if given.resolve() == self._home / folder.BROKER_CONFIGURATION:
+                        return process
         return None
 
     def keep_running(self) -> None:
@@ -72,6 +75,8 @@ class Mosquitto:
         """False if there is no broker to tell. One that starts later reads the new files anyway."""
         with contextlib.suppress(psutil.Error):
             if process := self.running():
+                age_s = time.time() - process.create_time()
+                time.sleep(min(max(SETTLE_S - age_s, 0), SETTLE_S))
                 process.send_signal(signal.SIGHUP)
                 return True
         return False

@@ -22,7 +22,6 @@ SERVER = "server.pem"
 CLIENT = "client.pem"
 BROKER_CONFIGURATION = "mosquitto.conf"
 BROKER_ACCESS = "mosquitto.acl"
-BROKER_PID = "mosquitto.pid"
 REVOCATIONS = "revoked.crl"
 
 

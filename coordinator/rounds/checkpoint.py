@@ -10,6 +10,7 @@ import msgspec
 
 from coordinator.rounds.run import JobRun
 from fleet_core.arrays import pack_weights, unpack_weights
+from fleet_core.job.spec import ERA
 from fleet_core.protocol.messages import Patch
 
 
@@ -89,7 +90,7 @@ def resume(run: JobRun, promises: Promises, progress: Progress, floor: int = 0) 
     )
     versions.promote(progress.served_version, unpack_weights(progress.served))
     if versions.number < floor and not run.finished:
-        versions.resume(floor, versions.weights, versions.published, ())
+        versions.resume(floor + versions.number % ERA, versions.weights, versions.published, ())
     optimizer.velocity, optimizer.squares = (
         unpack_weights(progress.velocity),
         unpack_weights(progress.squares),

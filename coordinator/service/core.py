@@ -1,7 +1,8 @@
 """The coordinator without its sockets: what an operator can do to it, and its housekeeping. One thread only."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import structlog
 
@@ -12,6 +13,7 @@ from coordinator.home.authority import Authority
 from coordinator.home.renewal import renew_files
 from coordinator.service.door import Door
 from coordinator.service.jobs import Jobs
+from coordinator.service.refusals import Deferred
 from coordinator.service.registry import Registry
 from coordinator.store import audit, devices
 from coordinator.store.database import Store, StoreUnwritable
@@ -38,6 +40,7 @@ class Service:
         keys = {name: row.public_key for name, row in self.registry.devices.items() if row.public_key}
         self.door = Door(identity, keys, self.jobs, self.settings.limits, clock)
         self.files_fault: str | None = None  # why certificates or the broker's files are out of date
+        self.broker_in_hand = True  # whether it can be made to read them again
         self.on_new_files: Callable[[], None] = lambda: None
         self.on_revoked: Callable[[str], None] = lambda _: None
 
@@ -65,14 +68,12 @@ class Service:
             self.door.begin_anew(name)
 
     def stop(self, job_id: int) -> None:
-        self._settle()
-        self.jobs.stop(job_id)
-        self._settle()
+        with self._at_once():
+            self.jobs.stop(job_id)
 
     def roll_back(self, job_id: int, version: int | None) -> None:
-        self._settle()
-        self.jobs.roll_back(job_id, version)
-        self._settle()
+        with self._at_once():
+            self.jobs.roll_back(job_id, version)
         row = self.jobs.rows[job_id]
         if row.state != "running" and not row.served:  # the job that it replaced returns to service
             self.door.reload()
@@ -87,6 +88,11 @@ class Service:
             problems.append(f"cannot write certificates or the broker's files ({self.files_fault})")
         if not self.door.reachable():
             problems.append("not connected to the broker. Check that Mosquitto is running")
+        elif not self.broker_in_hand:
+            problems.append(
+                "cannot signal the broker, so its certificate will lapse and it will not learn of revocations. "
+                f"Run it on this host, as this user, with -c {self.home / folder.BROKER_CONFIGURATION}"
+            )
         return Health(ok=not problems, problems=tuple(problems))
 
     def renew_files(self) -> None:
@@ -114,6 +120,14 @@ class Service:
         except StoreUnwritable as error:
             log.warning("cannot tidy the store", error=str(error))
 
-    def _settle(self) -> None:
+    @contextlib.contextmanager
+    def _at_once(self) -> Iterator[None]:
+        """A change to a job is stored before the operator hears that it is done."""
         if self.door.fault or not self.door.commit():
             raise StoreUnwritable(self.door.fault)
+        yield
+        if not self.door.commit():
+            raise Deferred(
+                f"the store cannot be written ({self.door.fault}). This takes effect when you free some disk "
+                "space, unless the coordinator stops first. Do not repeat it"
+            )

@@ -5,7 +5,6 @@ import fcntl
 import os
 import resource
 import signal
-import socket
 import ssl
 import threading
 import time
@@ -13,9 +12,9 @@ from collections.abc import Iterator
 from functools import partial
 
 import structlog
-import uvicorn
 
 from coordinator.api.app import build_app
+from coordinator.api.server import serving
 from coordinator.broker.process import Mosquitto, find_mosquitto, listen
 from coordinator.home import folder
 from coordinator.home.authority import DAY_S
@@ -30,7 +29,6 @@ from fleet_core.transport.mqtt import Broker, Switchboard
 
 WATCH_S = 1.0
 UPKEEP_S = 600.0
-MOST_CONNECTIONS = 1000  # to the API at once
 
 log = structlog.get_logger()
 
@@ -78,27 +76,37 @@ def run_coordinator(home: folder.Home, start_broker: bool) -> None:
         )
         service.door.reachable = lambda: station.subscribed
         desk = Desk(service, board.wake)
-        stack.enter_context(_serving(home, desk, listener, server_tls))
+        stack.enter_context(serving(build_app(home, desk), listener, server_tls))
         log.info("running", fleet=settings.fleet, api=settings.api_url, broker_port=settings.broker_port)
-        _loop(service, board, desk, broker if start_broker else None, stop)
+        _loop(service, board, desk, broker, start_broker, stop)
         log.info("stopping")
 
 
 def _loop(
-    service: Service, board: Switchboard, desk: Desk, broker: Mosquitto | None, stop: threading.Event
+    service: Service,
+    board: Switchboard,
+    desk: Desk,
+    broker: Mosquitto,
+    start_broker: bool,
+    stop: threading.Event,
 ) -> None:
     upkeep_s = min(UPKEEP_S, service.settings.certificate_days * DAY_S / 12)
     watch_at = upkeep_at = 0.0
+    was_connected = False
     while not stop.is_set():
         board.turn()
         desk.attend()
-        now = time.monotonic()
+        now, connected = time.monotonic(), service.door.reachable()
         if now >= watch_at:
             watch_at = now + WATCH_S
-            if broker and not service.door.reachable():
+            if start_broker and not connected:
                 broker.keep_running()
             if service.files_fault:
                 service.renew_files()
+        if connected != was_connected:
+            was_connected = connected
+            log.info("broker connected" if connected else "broker lost")
+            service.broker_in_hand = not connected or broker.reload()  # it may have read older files
         if now >= upkeep_at:
             upkeep_at = now + upkeep_s
             service.renew_files()
@@ -129,31 +137,6 @@ def _alone_in(home: folder.Home) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
-
-
-@contextlib.contextmanager
-def _serving(home: folder.Home, desk: Desk, listener: socket.socket, tls: ssl.SSLContext) -> Iterator[None]:
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    config = uvicorn.Config(
-        build_app(home, desk),
-        log_config=None,
-        log_level="warning",
-        lifespan="off",
-        proxy_headers=False,
-        server_header=False,
-        limit_concurrency=MOST_CONNECTIONS,
-        timeout_graceful_shutdown=1,
-    )
-    config.load()
-    config.ssl = tls  # our own, so that a renewed certificate is taken up without a restart
-    server = uvicorn.Server(config)
-    thread = threading.Thread(target=server.run, args=[[listener]], name="api", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        server.should_exit = True
-        thread.join(timeout=3)
 
 
 def _allow_many_files() -> None:

@@ -83,7 +83,7 @@ class Jobs:
         row = self.find(job_id)
         if job_id not in self.fleet.runs:
             raise Conflict(
-                f"job {job_id} is out of service, as a later job has replaced it. Roll that one back"
+                f"job {job_id} is out of service, as a later job has replaced it. Roll that one back with --to 0"
             )
         if version is None and (version := history.model_before(self._store, row)) is None:
             raise Conflict(f"job {job_id} has no model earlier than the one in service")

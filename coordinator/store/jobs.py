@@ -7,12 +7,12 @@ import msgspec
 from coordinator.api.records import JobState
 from coordinator.api.requests import Plan
 from coordinator.store.database import Store
+from fleet_core.job.spec import ERA
 
 # After a restore, nobody knows which numbers were given out since the backup. They leap to what the clock allows
-# at these rates, which no coordinator reaches: the API takes one job a second, and a version or a cohort takes
-# more than a millisecond of cryptography and disk.
+# at these rates, which no coordinator reaches: the API takes one job a second, and an era is a million numbers.
 JOB_IDS_PER_S = 5
-SERIALS_PER_S = 10_000
+ERAS_PER_S = 10
 JOB_BURST = 20
 
 PartKind = Literal["bundle", "promises", "progress"]
@@ -75,7 +75,6 @@ def leap_ahead(store: Store, now: float) -> None:
         *(JOB_BURST, now, JOB_IDS_PER_S),
     )
     store.execute(
-        "UPDATE jobs SET floor = max(floor, version, CAST((? - submitted_at) * ? AS INTEGER)) + 1",
-        now,
-        SERIALS_PER_S,
+        "UPDATE jobs SET floor = ?1 * (1 + max(floor / ?1, version / ?1, CAST((?2 - submitted_at) * ?3 AS INTEGER)))",
+        *(ERA, now, ERAS_PER_S),
     )

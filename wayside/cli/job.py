@@ -1,5 +1,6 @@
 """`wayside job`: start, watch, stop and roll back training on a live fleet."""
 
+import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -63,6 +64,8 @@ def submit(
     settings = load_settings(JobFile, file, overrides or (), flags)
     plan, client = settings.plan(), Client(fleet)
     client.fleet()  # an export takes a while, so first see that there is someone to send it to
+    if not exported and sys.stderr.isatty():
+        print("Exporting the model...", file=sys.stderr)
     job = client.submit(plan, exported or settings.export(sensors))
     if not json:
         print(f"Started job {job.id}, {job.name}. Follow it with `wayside job status {job.id}`.", flush=True)

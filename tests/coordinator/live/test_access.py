@@ -5,6 +5,9 @@ import csv
 import http.client
 import json
 import re
+import shutil
+import socket
+import ssl
 import subprocess
 import time
 
@@ -14,8 +17,11 @@ from msgspec.structs import replace
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 from prometheus_client.parser import text_string_to_metric_families
+from starlette.applications import Starlette
 
+from coordinator.api import server
 from coordinator.api.operations import OPERATIONS, Role
+from coordinator.broker.process import find_mosquitto
 from coordinator.home import folder
 from coordinator.home.authority import Authority, new_key, pem
 from edge_agent.enrolment import enrol, keep_fresh, load_credentials
@@ -199,6 +205,27 @@ def test_a_bad_call_is_refused_in_words(fleet, method, path, body, status):
 
 def test_an_oversized_call_is_refused_before_it_is_sent(fleet):
     assert call(fleet, "POST", "/v1/jobs", token_of(fleet), headers={"Content-Length": str(10**9)})[0] == 413
+
+
+def test_a_caller_that_never_finishes_its_request_is_dropped(fleet, monkeypatch):
+    monkeypatch.setattr(server, "PATIENCE_S", 0.2)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(fleet.home / folder.SERVER)
+    with socket.create_server(("127.0.0.1", 0)) as listener, server.serving(Starlette(), listener, tls):
+        plain = socket.create_connection(listener.getsockname(), timeout=10)
+        with fleet.client.remote.tls.wrap_socket(plain, server_hostname="127.0.0.1") as caller:
+            caller.sendall(b"GET /healthz HT")
+            assert caller.recv(1) == b""
+
+
+@pytest.mark.slow
+def test_a_broker_that_cannot_be_signalled_is_reported(tmp_path):
+    with LiveFleet(tmp_path) as fleet:
+        fleet.kill_broker()
+        copy = shutil.copy(fleet.home / folder.BROKER_CONFIGURATION, tmp_path)
+        fleet.spawn("broker", [find_mosquitto(), "-c", copy])
+        wait_for(lambda: "cannot signal the broker" in str(fleet.client.fleet().health.problems))
+        assert call(fleet, "GET", "/readyz")[0] == 503
 
 
 def test_the_description_is_valid_openapi_and_points_nowhere_else(fleet):

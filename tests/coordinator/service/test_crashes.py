@@ -1,12 +1,14 @@
 """The coordinator, the broker and the disk fail at every step of a job."""
 
 import itertools
+import time
 from collections import deque
 
 import numpy as np
 import pytest
 
 from coordinator.home.backup import back_up, restore
+from coordinator.service.refusals import Deferred
 from coordinator.store.database import StoreUnwritable
 from fleet_core.identity.keys import COORDINATOR
 from fleet_core.protocol import messages as m
@@ -168,6 +170,20 @@ def test_a_full_disk_silences_the_coordinator_and_keeps_the_round_that_it_could_
     assert rig.finish(job_id).job.state == "finished"
 
 
+def test_a_rollback_that_meets_a_full_disk_happens_once_there_is_room(tmp_path):
+    rig = Rig(tmp_path, 3)
+    job_id = rig.submit("rounds=2", "promotion.every=1")
+    rig.finish(job_id)
+    rig.fill_disk()
+    with pytest.raises(Deferred, match="Do not repeat"):
+        rig.service.roll_back(job_id, None)
+    rig.settle(5)
+    assert rig.serving(job_id) == {2}
+    rig.fill_disk(False)
+    rig.settle(5)
+    assert rig.serving(job_id) == {1}
+
+
 def test_a_restored_backup_reuses_no_version_cohort_or_job_number(tmp_path):
     rig = Rig(tmp_path / "first", 4)
     job_id = rig.submit("rounds=8")
@@ -178,9 +194,11 @@ def test_a_restored_backup_reuses_no_version_cohort_or_job_number(tmp_path):
     assert rig.submit("rounds=1", name="lost") == job_id + 1
     seen = set()
     for attempt in ("second", "third"):  # the same backup twice
+        time.sleep(0.1)  # the least that a real coordinator takes to start
         rig.home = restore(tmp_path / "backup", tmp_path / attempt)
         rig.restart()
         assert rig.job(job_id).job.round == 3
+        assert rig.run(job_id).job.warming_up(rig.run(job_id).versions.number)
         known = set(witness.models)
         after = rig.finish(job_id)
         assert [one.round for one in after.rounds] == list(range(1, 9))
