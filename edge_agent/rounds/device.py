@@ -169,7 +169,9 @@ class Device:
         if joining.personal is not None:
             shared = artifact.weights[: artifact.manifest.shared]
             artifact = replace(artifact, weights=np.concatenate([shared, joining.personal]))
-        seeds = np.random.default_rng([offer.job.seed, zlib.crc32(self.name.encode())])
+        # With a seed that the coordinator knows, one subject's records would steer the others' batches.
+        seed = None if offer.job.privacy.noised else [offer.job.seed, zlib.crc32(self.name.encode())]
+        seeds = np.random.default_rng(seed)
         if offer.artifact_sha256 not in self._engines:
             self._engines[offer.artifact_sha256] = self.make_engine(artifact)
         learner = self.make_learner(offer.job, self._engines[offer.artifact_sha256], artifact, seeds)

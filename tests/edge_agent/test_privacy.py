@@ -50,6 +50,16 @@ def test_the_seed_never_reaches_the_noise():
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.15
 
 
+def test_under_noise_the_seed_does_not_choose_the_batches():
+    draws = []
+    for _ in range(2):
+        federation = Federation(job_with(*PRIVATE), 1)
+        device = federation.devices["d00"]
+        federation.run_until(lambda device=device: device.participants)
+        draws.append(device.participants[1].learner._rng.integers(2**60))
+    assert draws[0] != draws[1]
+
+
 @given(st.integers(0, 2**32), st.integers(1, 3000), st.floats(1e-3, 1e30), st.sampled_from([1, 10, None]))
 def test_sensitivity_holds_after_rounding_for_any_update(seed, weights, scale, spikes):
     job, rng = job_with(*PRIVATE), np.random.default_rng(seed)
