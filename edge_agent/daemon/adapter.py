@@ -4,6 +4,7 @@ Nothing here needs the uplink, and nothing that it learns reaches the weights th
 """
 
 import logging
+from collections.abc import Mapping
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 
@@ -47,6 +48,7 @@ class Adapter:
         self.adaptations = 0
         self._device, self._store, self._forecaster = device, store, forecaster
         self._scheduler, self._shelf, self._executor, self._every_s = scheduler, shelf, executor, every_s
+        self._marks: Mapping[int, object] = {}  # of what was last put on the shelf, by job
         self._service: Service | None = None
         self._work: tuple[Service, int, Future[Floats]] | None = None
 
@@ -55,6 +57,7 @@ class Adapter:
         if self._work and self._work[2].done():
             self._finish(*self._work)
             self._work = None
+        self._shelve_changes()
         service, newest_s = self._service, self._store.newest_s
         if service is None or self._work:
             return
@@ -62,16 +65,24 @@ class Adapter:
         if due and not self._scheduler.objection():
             self._work = service, newest_s, self._executor.submit(_personalize, service)
 
-    def shelve(self) -> None:
-        service = self._service
-        if service and (digest := self._device.digests.get(service.participant.job_id)):
-            learner, served = service.participant.learner, service.served
-            personal = learner.with_personal(served.weights[: learner.shared])[learner.shared :]
-            adapted = None if service.adapted is None else pack(service.adapted)
-            record = StoredWeights(
-                1, digest, served.number, pack(served.weights), pack(personal), adapted, service.adapted_to_s
+    def _shelve_changes(self) -> None:
+        """Each new version means that the personal weights have moved too, in any job, served or not."""
+        marks = {}
+        for job_id, participant in list(self._device.participants.items()):
+            served, replica, service = participant.served, participant.replica, self._service
+            if served is None or (digest := self._device.digests.get(job_id)) is None:
+                continue
+            if service is None or service.served is not served:
+                service = Service(participant, served)
+            marks[job_id] = (
+                served.number,
+                replica and replica.number,
+                participant.finished,
+                service.adapted_to_s,
             )
-            self._shelf.put(service.participant.job_id, record)
+            if marks[job_id] != self._marks.get(job_id):
+                self._shelf.put(job_id, _record(service, digest))
+        self._marks = marks
 
     def _choose(self) -> None:
         """The newest job with a promoted model. Until there is one, the newest job, which it trains alone."""
@@ -86,13 +97,13 @@ class Adapter:
         if stored and stored.version == served.number:
             service.adapted = unpack(stored.adapted) if stored.adapted else None
             service.adapted_to_s = stored.adapted_to_s
-        else:
-            self.shelve()
         self._device.in_service = participant.job_id
         log.info("serving version %d of job %d", served.number, participant.job_id)
         self._serve(service)
 
     def _finish(self, service: Service, newest_s: int, work: Future[Floats]) -> None:
+        if work.cancelled() or self._scheduler.objection():  # cut short, so it is still due
+            return
         service.adapted_to_s = newest_s
         try:
             weights = work.result()
@@ -103,13 +114,21 @@ class Adapter:
         service.adapted = None if weights is service.served.weights else weights
         if service is self._service:
             self._serve(service)
-            self.shelve()
 
     def _serve(self, service: Service) -> None:
         participant, adapted = service.participant, service.adapted
         origin = Origin(participant.job_id, service.served.number, adapted is not None)
         weights = service.served.weights if adapted is None else adapted
         self._forecaster.serve(Model(origin, participant.job, participant.learner.engine, weights))
+
+
+def _record(service: Service, digest: bytes) -> StoredWeights:
+    learner, served = service.participant.learner, service.served
+    personal = learner.with_personal(served.weights[: learner.shared])[learner.shared :]
+    adapted = None if service.adapted is None else pack(service.adapted)
+    return StoredWeights(
+        1, digest, served.number, pack(served.weights), pack(personal), adapted, service.adapted_to_s
+    )
 
 
 def _personalize(service: Service) -> Floats:

@@ -40,7 +40,7 @@ from fleet_core.profile import Profile
 from fleet_core.transport.mqtt import Switchboard
 
 TICK_S = 0.25
-SHELVE_S = 10.0  # between writes of models, however fast rounds go
+SHELVE_S = 30.0  # between writes of models, however fast rounds go. A kill costs a download, no more
 CHORES_S = 2.0
 PARTING_S = 3.0  # for all threads to end
 STUCK_S = 600.0  # for one forecast, after which systemd's watchdog is left to restart the agent
@@ -200,7 +200,7 @@ class Agent:
         for thread in threads:  # the uplink may be deep in a handshake that nobody answers
             thread.join(max(deadline - time.monotonic(), 0))
         self._workshop.shutdown(cancel_futures=True)
-        self._adapter.shelve()
+        self._adapter.tick()
         self._shelf.write()
         self._store.close()
         (self._state / ADDRESS_FILE).unlink(missing_ok=True)

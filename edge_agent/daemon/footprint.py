@@ -73,13 +73,15 @@ def load_kernels() -> None:
 def _load_cached_kernels() -> bool:
     from numba.core import event
 
-    def interrupt(*_: object) -> None:
-        raise _NotCached
+    class Tripwire(event.Listener):
+        def on_start(self, _event: object) -> None:
+            raise _NotCached
 
-    tripwire = event.RecordingListener()
-    tripwire.on_start = interrupt
+        def on_end(self, _event: object) -> None:
+            """Never reached."""
+
     try:
-        with event.install_listener("numba:compile", tripwire):
+        with event.install_listener("numba:compile", Tripwire()):
             load_kernels()
     except _NotCached:
         return False

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from edge_agent.daemon.footprint import start_lean
 from edge_agent.daemon.settings import POLICY_FILE, AgentSettings
-from edge_agent.daemon.system import sole_use_of
+from edge_agent.daemon.system import claim_notifications, sole_use_of
 from edge_agent.enrolment import load_credentials
 from edge_agent.privacy.policy import Policy
+from edge_agent.serving.settings import read_secret
 from fleet_core.errors import InputError
 from fleet_core.profile import Profile
 from fleet_core.settings import load_settings
@@ -29,9 +30,14 @@ def run_agent(state: Path, settings: AgentSettings, profile: Profile) -> bool:
             f"the readings could outgrow the {profile.storage.limit_mib} MiB of the {profile.name} profile. "
             "Lower readings.keep_days or readings.max_sensors"
         )
+    secrets = {"http.token_file": settings.http.token_file, "mqtt.password_file": settings.mqtt.password_file}
+    for setting, path in secrets.items():
+        if path:
+            read_secret(path, setting)
     credentials = load_credentials(state) if settings.uplink else None
     if settings.data.graph or settings.data.outside_paths:
         log.warning("data.graph and data.outside_paths are not used on a device")
+    claim_notifications()
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         # On a thread, since the main one may hold the event's own lock when the signal arrives.

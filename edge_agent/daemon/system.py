@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import os
 import socket
 from collections.abc import Iterator
@@ -30,9 +31,15 @@ def sole_use_of(state: Path) -> Iterator[None]:
         os.close(folder)
 
 
+@functools.cache
+def claim_notifications() -> str | None:
+    """systemd's socket, taken out of the environment so that no child writes to it."""
+    return os.environ.pop("NOTIFY_SOCKET", None)
+
+
 def notify(message: str) -> None:
     """As sd_notify(3). Outside systemd it does nothing."""
-    if address := os.environ.get("NOTIFY_SOCKET"):
+    if address := claim_notifications():
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
             link.setblocking(False)
             link.sendto(message.encode(), "\0" + address[1:] if address[0] == "@" else address)

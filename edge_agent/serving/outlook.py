@@ -105,15 +105,15 @@ def look_ahead(series: Series, fitted: Fitted | None, calibration: Calibration, 
     start = np.where(stale, present, newest)
     distinct, which = np.unique(start + 1, return_inverse=True)
     forecast = _forecast(series, fitted, distinct, calibration.fallback)[which, :, columns].T
-    seconds = series.times.astype(np.int64)
+    seconds, last = series.times.astype(np.int64), series.values[newest, columns]
     return Outlook(
         times=seconds[start] + series.step_s * np.arange(1, HORIZON + 1)[:, None],
         forecast=forecast,
         lower=np.maximum(forecast - stretch[:, None] * calibration.below, 0),
         upper=forecast + stretch[:, None] * calibration.above,
-        last=series.values[newest, columns],
+        last=last,
         last_times=seconds[newest],
-        by_model=np.asarray(~calibration.fallback.all(axis=0)),
+        by_model=np.asarray((np.abs(forecast - last) > 1e-5 * last).any(axis=0)),
         stale=stale,
     )
 
