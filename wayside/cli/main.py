@@ -6,12 +6,14 @@ import typer
 
 from fleet_core.errors import InputError
 from wayside.cli import agent, coordinator, data, fleet, job
+from wayside.cli.bundle import bundle
 from wayside.cli.export import export
 from wayside.cli.forecast import forecast
 from wayside.cli.simulate import SimulateCommand, demo, simulate
 
 EXTRAS = {"demo": "simulate", "simulate": "simulate", "export": "export", "job": "export", "data": "data"}
 EXTRAS |= {"agent": "agent", "forecast": "agent", "coordinator": "coordinator", "fleet": "coordinator"}
+EXTRAS |= {"bundle": "flash", "flash": "flash", "deploy": "flash"}
 
 app = typer.Typer(
     help="Train mobility models on the devices that hold the data.",
@@ -24,6 +26,7 @@ app.command()(demo)
 app.command(cls=SimulateCommand)(simulate)
 app.command()(export)
 app.command()(forecast)
+app.command()(bundle)
 app.add_typer(fleet.app, name="fleet")
 app.add_typer(coordinator.app, name="coordinator")
 app.add_typer(job.app, name="job")

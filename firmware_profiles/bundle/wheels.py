@@ -1,0 +1,121 @@
+"""Gathers a board's wheels: the agent's dependencies at the versions installed here, and Wayside's own."""
+
+import base64
+import hashlib
+import os
+import subprocess
+import sys
+import tempfile
+import tomllib
+import zipfile
+from importlib import metadata
+from pathlib import Path
+
+import platformdirs
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
+from fleet_core.errors import InputError
+
+SOURCE = Path(__file__).parents[2]
+PACKAGES = ("wayside", "edge_agent", "firmware_profiles", "fleet_core")
+NEWEST_GLIBC_MINOR = 36  # Debian 12's
+# onnxruntime asks for these, but only its model-conversion tools import them.
+UNUSED = frozenset({"protobuf", "flatbuffers"})
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("WAYSIDE_CACHE") or platformdirs.user_cache_path("wayside")) / "bundles"
+
+
+def pinned_versions(architecture: str, python: str) -> dict[str, str]:
+    """All that the `agent` extra needs on the board, so that a fleet runs what its operator has tried."""
+    board = {"platform_machine": architecture, "platform_system": "Linux", "sys_platform": "linux"}
+    board |= {"os_name": "posix", "python_version": python, "python_full_version": f"{python}.0"}
+    pins: dict[str, str] = {}
+    wanted, seen = [("wayside", ""), ("wayside", "agent")], set()
+    while wanted:
+        name, extra = step = wanted.pop()
+        if step in seen or name in UNUSED:
+            continue
+        seen.add(step)
+        try:
+            lines = _own_requirements() if name == "wayside" else metadata.requires(name) or []
+            pins[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            raise InputError(
+                f"{name} is not installed, and a bundle takes the versions installed here. "
+                "Install the flash extra: pip install '.[flash]'"
+            ) from None
+        for needed in map(Requirement, lines):
+            if needed.marker is None or needed.marker.evaluate(board | {"extra": extra}):
+                wanted += [(canonicalize_name(needed.name), one) for one in ("", *needed.extras)]
+    del pins["wayside"]
+    return dict(sorted(pins.items()))
+
+
+def fetch_wheels(pins: dict[str, str], architecture: str, python: str) -> list[Path]:
+    """From the cache, or else from the index that pip is configured to use."""
+    folder = cache_folder() / f"wheels-{architecture}-{python}"
+    folder.mkdir(parents=True, exist_ok=True)
+    held = _by_release(folder)
+    if missing := [f"{name}=={version}" for name, version in pins.items() if (name, version) not in held]:
+        _download(missing, architecture, python, folder)
+        held = _by_release(folder)
+    return [held[release] for release in pins.items()]
+
+
+def own_wheel(folder: Path, version: str) -> Path:
+    """Packs the device's share of the code that is running now, whether from a checkout or an install."""
+    files = {
+        path.relative_to(SOURCE).as_posix(): path.read_bytes()
+        for package in PACKAGES
+        for path in sorted((SOURCE / package).rglob("*"))
+        if path.is_file() and "__pycache__" not in path.parts and not path.name.startswith(".")
+    }
+    info = f"wayside-{version}.dist-info"
+    files[f"{info}/METADATA"] = f"Metadata-Version: 2.1\nName: wayside\nVersion: {version}\n".encode()
+    files[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    record = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in files.items()]
+    files[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"]).encode()
+    path = folder / f"wayside-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        for name, data in files.items():
+            wheel.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+    return path
+
+
+def _own_requirements() -> list[str]:
+    """A checkout's pyproject.toml may be newer than the metadata of its editable install."""
+    path = SOURCE / "pyproject.toml"
+    project = tomllib.loads(path.read_text()).get("project", {}) if path.exists() else {}
+    if project.get("name") != "wayside":
+        return metadata.requires("wayside") or []
+    extras = project["optional-dependencies"].items()
+    return project["dependencies"] + [f"{one}; extra == '{name}'" for name, all_ in extras for one in all_]  # type: ignore[no-any-return]
+
+
+def _by_release(folder: Path) -> dict[tuple[str, str], Path]:
+    named = ((parse_wheel_filename(path.name), path) for path in sorted(folder.glob("*.whl")))
+    return {(name, str(version)): path for (name, version, *_), path in named}
+
+
+def _download(releases: list[str], architecture: str, python: str, folder: Path) -> None:
+    tags = [f"manylinux_2_{minor}" for minor in range(NEWEST_GLIBC_MINOR, 16, -1)] + ["manylinux2014"]
+    with tempfile.TemporaryDirectory(dir=folder) as draft:  # so that the cache never holds half a wheel
+        command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]
+        command += [f"--python-version={python}", "--implementation=cp", f"--dest={draft}"]
+        command += [f"--platform={tag}_{architecture}" for tag in tags]
+        done = subprocess.run([*command, *releases], capture_output=True, text=True, check=False)
+        if done.returncode:
+            reason = (done.stderr.strip().splitlines() or ["no reason given"])[-1]
+            raise InputError(
+                f"pip could not fetch the wheels for {architecture} and Python {python} ({reason}). "
+                "Check that pip reaches its index, or give a bundle made elsewhere with --bundle"
+            )
+        for path in Path(draft).iterdir():
+            path.replace(folder / path.name)
+
+
+def _digest(data: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
