@@ -17,6 +17,7 @@ LEAST_WIDTH_M = 500
 MOST_MARKS = 400  # past this, neighbours are shown as tiles
 CROWD = 25  # in one tile's space, which is a tile however small the fleet
 MOST_NAMES = 12
+AILING = ("quarantined", "offline", "paused")
 NUDGE_PX, GOLDEN_ANGLE = 13, math.pi * (3 - math.sqrt(5))
 
 
@@ -33,7 +34,7 @@ class Tile:
     x: float  # of its top left corner
     y: float
     devices: int
-    left_out: int  # that are not taking part
+    ailing: int
     area: str  # the filter that picks them
 
 
@@ -92,7 +93,7 @@ def draw_map(framed: Sequence[DeviceView], found: Sequence[DeviceView]) -> Map |
         marks=sorted(marks, key=lambda mark: -STATES.index(mark.device.state)),
         tiles=[_tile(*place, cell) for place, cell in sorted(cells.items()) if len(cell) > most],
         others=[frame.mark(device) for device in others[:: len(others) // MOST_MARKS + 1]],
-        named=len(marks) <= MOST_NAMES and not any(mark.nudge_px != (0, 0) for mark in marks),
+        named=len(shown) <= MOST_NAMES and not any(mark.nudge_px != (0, 0) for mark in marks),
         unplaced=len(found) - len(shown),
         frame=frame,
         scale_m=scale_m,
@@ -103,9 +104,9 @@ def draw_map(framed: Sequence[DeviceView], found: Sequence[DeviceView]) -> Map |
 def _tile(column: int, row: int, marks: Sequence[Mark]) -> Tile:
     lats = [_position(mark.device)[0] for mark in marks]
     west, east = (_position(end(marks, key=lambda mark: mark.x).device)[1] for end in (min, max))
-    left_out = sum(mark.device.why_not is not None for mark in marks)
+    ailing = sum(mark.device.state in AILING for mark in marks)
     area = f"{min(lats)},{west},{max(lats)},{east}"
-    return Tile(100 * column / COLUMNS, 100 * row / ROWS, len(marks), left_out, area)
+    return Tile(100 * column / COLUMNS, 100 * row / ROWS, len(marks), ailing, area)
 
 
 def _nudged(marks: Sequence[Mark]) -> list[Mark]:

@@ -44,7 +44,7 @@ def moment(at: float | None, now: float | None = None) -> str:
     if at is None:
         return "never"
     today = now is not None and at // 86_400 == now // 86_400
-    return datetime.fromtimestamp(at, UTC).strftime("%H:%M:%S" if today else "%Y-%m-%d %H:%M")
+    return datetime.fromtimestamp(at, UTC).strftime("%H:%M:%S" if today else "%Y-%m-%d %H:%M:%S")
 
 
 def baseline(task: str) -> str:

@@ -10,14 +10,15 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
+from coordinator.api.app import build_app
 from coordinator.api.client import submission
 from coordinator.api.requests import Invite, Newcomer, Plan
+from coordinator.api.server import serving
 from coordinator.broker.process import listen
 from coordinator.home import folder
 from coordinator.home.founding import found_fleet
 from coordinator.home.settings import CoordinatorSettings
 from coordinator.service.core import Service
-from coordinator.service.daemon import _serving
 from coordinator.service.desk import Desk
 from edge_agent.privacy.ledger import Ledger
 from edge_agent.privacy.policy import Policy
@@ -70,7 +71,7 @@ class Site:
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(self.home / folder.SERVER)
         listener = self._server.enter_context(listen("127.0.0.1", self.home.settings.api_port, "api_port"))
-        self._server.enter_context(_serving(self.home, self._desk, listener, tls))
+        self._server.enter_context(serving(build_app(self.home, self._desk), listener, tls))
 
     def go_down(self):
         self._server.close()

@@ -18,6 +18,7 @@ from fleet_core.protocol import messages as m
 from tests.coordinator.dashboard_rig import Site, chromium, sign_in
 from tests.federation import Points
 
+PHONE_PX, TABLET_PX = 320, 961  # the second is the narrowest at which tables keep their columns
 MARKUP = {
     kind: f"\"'></title></option><img src=x id={kind}>{{{{7*7}}}}"
     for kind in ("tag", "area", "board", "why", "job")
@@ -25,9 +26,15 @@ MARKUP = {
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """With all that it has asked for and complained of."""
     with chromium() as browser:
-        yield browser
+        page, asked, complaints = browser.new_context(ignore_https_errors=True).new_page(), [], []
+        page.context.on("request", lambda request: asked.append(request.url))
+        page.on("pageerror", lambda error: complaints.append(str(error)))
+        page.on("console", lambda said: "Failed to load" in said.text or complaints.append(said.text))
+        page.clock.install()
+        yield page, asked, complaints
 
 
 @pytest.fixture
@@ -39,16 +46,16 @@ def site(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def page(browser, site):
+def page(tab, site):
     """Signed in. Every test fails on a request that leaves the origin, a script's error or a breach of policy."""
-    with browser.new_context(ignore_https_errors=True) as context:
-        page, asked, complaints = context.new_page(), [], []
-        context.on("request", lambda request: asked.append(request.url))
-        page.on("pageerror", lambda error: complaints.append(str(error)))
-        page.on("console", lambda said: "Failed to load" in said.text or complaints.append(said.text))
-        page.clock.install()
-        sign_in(page, site.url, site.token)
-        yield page
+    page, asked, complaints = tab
+    asked.clear()
+    complaints.clear()
+    page.set_viewport_size({"width": 1280, "height": 720})
+    sign_in(page, site.url, site.token)
+    yield page
+    page.goto("about:blank")
+    assert asked
     assert [url for url in asked if not url.startswith(f"{site.url}/") or site.token in url] == []
     assert complaints == []
 
@@ -59,9 +66,9 @@ def refreshed(page):
         page.clock.fast_forward(3000)
 
 
-def fits_a_phone(page):
-    page.set_viewport_size({"width": 320, "height": 700})
-    return page.evaluate("document.documentElement.scrollWidth") <= 320
+def fits(page, width):
+    page.set_viewport_size({"width": width, "height": 700})
+    return page.evaluate("document.documentElement.scrollWidth") <= width
 
 
 def test_a_new_fleet_shows_the_next_command_at_each_step(site, page):
@@ -92,7 +99,7 @@ def test_search_and_filters_narrow_the_table_and_the_map(site, page):
     expect(page.locator("#devices tbody th a")).to_have_text(["rsu-00007", "rsu-00027", "rsu-00047"])
     page.reload()
     expect(page.locator("[name=state]")).to_have_value("offline")
-    assert fits_a_phone(page)
+    assert fits(page, TABLET_PX) and fits(page, PHONE_PX)
 
 
 def test_each_state_has_a_shape_of_its_own(site, page):
@@ -186,7 +193,7 @@ def test_whatever_a_device_is_called_or_says_stays_text(site, page):
         shown = page.locator("main").inner_text()
         assert [text for text in texts if text not in shown] == []
         assert page.locator("img").count() == 0 and not re.search(r"\b(nan|inf)\b", shown)
-        assert fits_a_phone(page)
+        assert fits(page, TABLET_PX) and fits(page, PHONE_PX)
 
 
 def points_by_district(number):
@@ -221,7 +228,7 @@ def test_a_job_shows_its_error_rounds_and_worst_served_district(site, page):
         errors.append(100 * score.error / score.baseline_error)
     shown = float(page.locator("#error b").inner_text().rstrip("%"))
     assert shown == pytest.approx(np.median(np.reshape(errors, (3, 3)).mean(axis=1)), abs=1)
-    assert fits_a_phone(page)
+    assert fits(page, TABLET_PX) and fits(page, PHONE_PX)
 
 
 def test_a_private_job_shows_its_budget_and_why_it_has_no_error(site, page):

@@ -57,7 +57,6 @@ def test_a_page_stays_small_and_quick_and_every_device_can_be_found(tmp_path, mo
             )
             assert sent < 40_000 and load_ms < 5000
         page.goto(site.url)
-        page.screenshot(path=tmp_path / "fleet.png", full_page=True)
         page.get_by_label("Search").fill(names[-1])
         expect(page.locator("#devices tbody th a")).to_have_text([names[-1]])
         page.goto(site.url)
