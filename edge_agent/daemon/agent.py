@@ -64,7 +64,7 @@ class Agent:
         policy = msgspec.structs.replace(policy, memory_mib=min(policy.memory_mib, profile.memory.limit_mib))
         ledger = Ledger(policy, state / "ledger.json")
         budget = DataBudget(profile.link.monthly_mb, state / "data-use.json")
-        scheduler = self._scheduler = Scheduler(profile, SystemProbe(), budget)
+        scheduler = self._scheduler = Scheduler(profile, SystemProbe(Path(settings.sysfs)), budget)
         store = self._store = Store(
             state / "readings.db",
             settings.readings,

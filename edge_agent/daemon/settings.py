@@ -20,6 +20,7 @@ class AgentSettings(Settings, frozen=True):
     profile: str | None = None  # a name or a file; None recognizes the board
     policy: str | None = None  # the owner's file; None takes policy.toml in the state folder, if it is there
     uplink: bool = True  # false runs alone, enrolled or not
+    sysfs: str = "/sys"  # where heat and throttling are read, for a container that mounts it elsewhere
     data: DataSettings = DataSettings()
     readings: ReadingSettings = ReadingSettings()
     forecast: ForecastSettings = ForecastSettings()

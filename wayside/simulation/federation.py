@@ -3,7 +3,7 @@
 import secrets
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 
 from coordinator.rounds.events import JobEvent
@@ -16,7 +16,7 @@ from fleet_core.errors import InputError
 from fleet_core.identity.keys import COORDINATOR, Identity
 from fleet_core.job.spec import LEAST_COHORT
 from fleet_core.protocol.endpoint import Endpoint
-from fleet_core.transport.mqtt import Switchboard
+from fleet_core.transport.mqtt import Broker, Switchboard
 from wayside.simulation.broker import embedded_broker
 from wayside.simulation.records import JOB_ID, Assignment, DeviceResult, District
 from wayside.simulation.settings import Simulation
@@ -44,6 +44,7 @@ def federate(
     columns: list[Indices],
     lines: list[Connection],
     watch: Callable[[JobEvent], None],
+    detour: Callable[[Broker], Broker] | None = None,
 ) -> Federation:
     identity = Identity(secrets.token_hex(2), COORDINATOR)
     districts = form_districts(identity.fleet, series, graph, columns)
@@ -62,6 +63,8 @@ def federate(
         station = board.attach(endpoint, broker)
         while not station.subscribed:
             board.turn()
+        if detour:
+            districts = [replace(district, broker=detour(broker)) for district in districts]
         lines = lines[: len(districts)]
         for line, own in zip(lines, _share_out(districts, hostile, len(lines)), strict=True):
             line.send(Assignment(simulation, artifact, broker, identity.public_key, own, hostile))

@@ -21,6 +21,7 @@ class District:
     identity: Identity
     series: Series
     graph: Floats | None
+    broker: Broker | None = None  # its own way to the broker, as through a proxy
 
 
 @dataclass(frozen=True)

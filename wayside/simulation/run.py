@@ -17,6 +17,7 @@ from edge_agent.tasks.traffic import Split
 from edge_agent.tasks.traffic.scoring import target_steps
 from fleet_core.artifact.folder import Artifact, save_artifact
 from fleet_core.errors import InputError
+from fleet_core.transport.mqtt import Broker
 from model_export.catalog import build_artifact
 from wayside.report.compose import compose
 from wayside.report.page import render
@@ -40,8 +41,12 @@ def simulate(
     watch: Callable[[str | JobEvent], None] = lambda _: None,
     simulated_data: bool = False,
     started: float | None = None,
+    detour: Callable[[Broker], Broker] | None = None,
 ) -> Report:
-    """Runs the federation and writes `out`. Raises InputError, with `out` as it was, on bad input."""
+    """Runs the federation and writes `out`. Raises InputError, with `out` as it was, on bad input.
+
+    `detour` is called for each device with the broker's address, and gives the one that the device dials.
+    """
     started = started or time.monotonic()
     if simulation.task != "traffic":
         raise InputError(f"unknown task {simulation.task!r}. Give --task traffic")
@@ -71,7 +76,7 @@ def simulate(
         if streamed:
             federation = stream(simulation, artifact, series, graph, columns, watch)
         else:
-            federation = federate(simulation, artifact, series, graph, columns, lines, watch)
+            federation = federate(simulation, artifact, series, graph, columns, lines, watch, detour)
 
     trained = {}
     if "alone" in simulation.baselines:

@@ -24,8 +24,8 @@ def work(line: Connection) -> None:
     engines: dict[bytes, Engine] = {}
     residents = [Resident(district, assignment, workshop, engines) for district in assignment.districts]
     turn_hostile(residents, assignment)
-    for resident in residents:
-        board.attach(resident.endpoint, assignment.broker)
+    for resident, district in zip(residents, assignment.districts, strict=True):
+        board.attach(resident.endpoint, district.broker or assignment.broker)
     while not all(resident.done for resident in residents):
         board.turn()
     results = workshop.submit(_hand_in, residents, line)
