@@ -3,6 +3,10 @@
 Each end names its side of a conversation by a random epoch, and a frame counts only if it carries the
 recipient's current one. So nothing recorded before a restart can be replayed after it, with no help from a
 clock or a stored counter.
+
+Silence may mean loss, or only a slow link, which resends would choke. So a sender with much in flight first asks:
+a frame with no data, `more` set and a serial number as its body, which the peer echoes with `more` clear. The
+question travels behind the data, so what is not acknowledged by the time of the echo was lost.
 """
 
 import math
@@ -18,6 +22,8 @@ WINDOW = 8  # frames in flight
 ACK_DELAY_S = 1.0  # most acknowledgements ride on an answer within this time
 FIRST_RESEND_S = 5.0
 LAST_RESEND_S = 60.0
+CHEAP_BYTES = 2000  # in flight; this little is sent again without asking
+SERIAL_BYTES = 4
 GIVE_UP_S = 600.0  # without progress; bounds what is queued for a dead peer
 MAX_RETIRED = 64  # past epochs of the peer that are remembered
 
@@ -53,11 +59,13 @@ class Link:
         self._early: dict[int, tuple[bool, bytes]] = {}
         self._partial = bytearray()
         self._ack_at = -math.inf
+        self._questions, self._echo = 0, b""
         self._progress()
 
     def _progress(self) -> None:
-        self._resend_at = self._give_up_at = math.inf
+        self._resend_at = self._give_up_at = self._doubted_at = math.inf
         self._wait_s = FIRST_RESEND_S
+        self._question = b""  # that is not yet answered
 
     @property
     def connected(self) -> bool:
@@ -79,8 +87,8 @@ class Link:
     def nudge(self) -> None:
         """The way to the peer was broken and is mended: speak now."""
         self._ack_at = -math.inf
-        self._in_flight = 0
-        self._wait_s = FIRST_RESEND_S
+        if self._resend_at < math.inf:
+            self._resend_at, self._wait_s = -math.inf, FIRST_RESEND_S / 2  # it doubles at once
 
     def receive(self, frame: bytes, now: float) -> Delivery:
         if not HEADER.size <= len(frame) <= HEADER.size + CHUNK_BYTES:
@@ -101,7 +109,14 @@ class Link:
             self._retired.add(self._peer_epoch)
             self._begin(sender)
         self._take_acknowledgement(acknowledged)
-        if number:
+        # The peer is back, so the long waits that its absence earned are over.
+        self._resend_at = min(self._resend_at, self._doubted_at + FIRST_RESEND_S)
+        if not number and more:
+            self._echo = frame[HEADER.size :][:SERIAL_BYTES]
+        elif not number and self._question and frame[HEADER.size :] == self._question:
+            self._in_flight, self._question = 0, b""
+            self._resend_at = self._doubted_at = math.inf
+        elif number:
             self._ack_at = min(self._ack_at, now if more or number <= self._received else now + ACK_DELAY_S)
             if not self._received < number <= self._received + WINDOW or number in self._early:
                 if delivery.restarted:
@@ -136,10 +151,10 @@ class Link:
 
     def frames(self, now: float) -> list[bytes]:
         """What is due to be sent."""
-        if now >= self._resend_at:
-            self._in_flight, self._ack_at, self._resend_at = 0, now, math.inf
-            self._wait_s = min(2 * self._wait_s, LAST_RESEND_S)
-        frames = []
+        frames = self._doubt(now) if now >= self._resend_at else []
+        if self._echo:
+            frames.append(self._header(0, False) + self._echo)
+            self._echo = b""
         while self._in_flight < min(WINDOW, len(self._queue)):
             more, chunk = self._queue[self._in_flight]
             self._in_flight += 1
@@ -156,6 +171,19 @@ class Link:
         if self._queue:
             self._give_up_at = min(self._give_up_at, now + GIVE_UP_S)
         return frames
+
+    def _doubt(self, now: float) -> list[bytes]:
+        """No acknowledgement has come in time."""
+        self._ack_at, self._resend_at = now, math.inf
+        self._doubted_at = now if self._queue else math.inf
+        self._wait_s = min(2 * self._wait_s, LAST_RESEND_S)
+        if sum(len(self._queue[at][1]) for at in range(self._in_flight)) <= CHEAP_BYTES:
+            self._in_flight = 0
+            return []
+        if not self._question:
+            self._questions += 1
+            self._question = self._questions.to_bytes(SERIAL_BYTES)
+        return [self._header(0, True) + self._question]
 
     def _header(self, number: int, more: bool) -> bytes:
         return HEADER.pack(self._epoch, self._peer_epoch, number, self._received, more)
