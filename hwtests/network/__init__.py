@@ -1,0 +1,1 @@
+"""Slow, lossy and broken networks, made by a proxy on loopback."""
