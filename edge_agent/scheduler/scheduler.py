@@ -191,17 +191,19 @@ class JobSchedule:
     def turn(self, order: m.Train, train: Callable[[], Floats]) -> Callable[[], Floats]:
         allowed_s = min(order.within_s or math.inf, self._most_s)
         deadline, latest = self._clock.now() + allowed_s, self._clock.now() + self._most_s
-        scheduler, data, cause = self._scheduler, self.participant.learner.data, self._last_cause
+        scheduler, learner, cause = self._scheduler, self.participant.learner, self._last_cause
 
         def paced() -> Floats:
             if reason := scheduler.wait(latest):
                 raise Postponed(reason)
             self._trigger.trained(self._clock.now(), self._clock.local().timestamp())
-            self.participant.learner.guarded = scheduler.guarded
+            learner.guarded = scheduler.guarded
+            routine = learner.guarded or cause in ("warm-up", "schedule")
+            learner.effort = 1.0 if routine else learner.job.participation.effort
             scheduler.state, started = "training", self._clock.now()
             try:
-                if isinstance(data, GrowingData):
-                    data.refresh()
+                if isinstance(learner.data, GrowingData):
+                    learner.data.refresh()
                 now = self._clock.now()
                 # Refreshing and voting take longer with more records, which must not change a guarded job's work.
                 self.pace.deadline = (

@@ -96,10 +96,11 @@ class Participation(Settings, frozen=True):
     trigger: Literal["events", "always"] | None = None  # None: events, where the records grow
     warm_rounds: Annotated[int, Meta(ge=0)] | None = None  # that need no event. None: the job's `rounds`
     period_s: Annotated[float, Meta(ge=0, le=31 * 86_400)] | None = None  # one update in each, at most
-    new_data_s: Annotated[float, Meta(gt=0)] = 3 * 86_400  # of readings that it has not trained on
+    new_data_s: Annotated[float, Meta(gt=0)] = 86_400  # of readings that it has not trained on
     drift: Annotated[float, Meta(gt=0)] = 0.05  # mean departure from the usual, as a share of a road's level
     congested_share: Annotated[float, Meta(gt=0)] = 0.25  # of its sensors, in an unusual jam at one time
-    floor_s: Annotated[float, Meta(gt=0)] = 7 * 86_400  # it volunteers at least this often
+    floor_s: Annotated[float, Meta(gt=0)] = 3 * 86_400  # it volunteers at least this often
+    effort: Rate = 4.0  # times the usual steps, on an event: such updates are rare, and steps cost no bytes
 
     @property
     def period(self) -> float:

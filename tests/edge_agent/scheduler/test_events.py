@@ -33,6 +33,7 @@ def test_an_event_brings_one_round_of_those_who_saw_it(news, cause):
     rig.live(4 * HOUR_S)
     assert (rig.causes(0), rig.causes(3), rig.contributors()) == ({cause: 1}, {}, [3])
     assert [bench.refreshes for bench in rig.benches] == [1, 1, 1, 0]
+    assert [bench.steps for bench in rig.benches] == [48, 48, 48, 0]  # four times the usual
 
 
 def test_a_lone_volunteer_does_not_train_until_a_cohort_can_form():
@@ -57,7 +58,7 @@ def test_quiet_devices_take_part_as_often_as_the_floor_says():
 
 def test_always_on_trains_once_in_each_period():
     rig = warmed_up("participation.trigger=always", f"participation.period_s={HOUR_S}").live(3 * HOUR_S)
-    assert rig.causes() == {"schedule": 4}
+    assert (rig.causes(), rig.benches[0].steps) == ({"schedule": 4}, 4 * 12)
 
 
 def what_the_coordinator_sees(settings, examples, news):
