@@ -30,7 +30,6 @@ SPARE_BYTES = 48 << 20  # for bytecode and compiled kernels
 _PYTHON = """#!/bin/sh
 slot=$(dirname "$(dirname "$(readlink -f "$0")")")
 export PYTHONPATH="$slot/lib" PYTHONNOUSERSITE=1
-export NUMBA_CACHE_LOCATOR_CLASSES=InTreeCacheLocator,firmware_profiles.bundle.kernel_cache.SeededLocator
 exec {python} -P -S "$@"
 """
 _WAYSIDE = """#!/bin/sh
