@@ -14,6 +14,8 @@ from coordinator.trust.standing import MOST_MISSES, Standing
 TESTS_KEPT, BEARINGS_KEPT = 24, 12  # sittings
 FORGOTTEN_AFTER = 1000  # rounds without a seat, unless it is in quarantine
 OUTAGE = 0.6  # with this share of a round's devices silent, the fault is the network's or our own
+PATIENCE = 6.0  # rounds that may be given up, while it is unclear which of two camps is honest
+PATIENCE_REGAINED = 0.1  # in each round
 DISSENT = 1.0  # from the median vote: half of the scale
 
 FAILINGS = {
@@ -26,6 +28,7 @@ FAILINGS = {
 class Casebook(msgspec.Struct, array_like=True):
     round: int = 0
     numbered: int = 0
+    patience: float = PATIENCE
     standings: dict[str, Standing] = {}
     tests: list[Results] = []
     bearings: list[Bearings] = []
@@ -56,15 +59,14 @@ class Casebook(msgspec.Struct, array_like=True):
             for name in group:
                 self.standing(name).note_vote(abs(vote) <= 1 and abs(vote - centre) <= DISSENT)
 
-    def note_probation(self, outcome: Outcome, failed: bool) -> None:
-        """A cohort tests a quarantined device if it holds no other, and its escorts did not let it down."""
+    def note_probation(self, outcome: Outcome, passed: bool | None) -> None:
+        """A cohort tests a quarantined device if it holds no other. `passed` is None if it showed nothing."""
         confined = self.confined(outcome.members)
         if len(confined) != 1:
             return
-        absent = any(self.standing(name).quarantine for name in outcome.silent)
-        if (failed or absent or outcome.sum) and confined[0].note_probation(
-            not (failed or absent), self.round
-        ):
+        if self.confined(sorted(outcome.silent | outcome.suspects)):
+            passed = False
+        if passed is not None and confined[0].note_probation(passed, self.round):
             confined[0].release(self._new_number())
 
     def conclude(self) -> None:
@@ -81,6 +83,7 @@ class Casebook(msgspec.Struct, array_like=True):
             if self.round - standing.last_seen > FORGOTTEN_AFTER:
                 del self.standings[name]
         self.round += 1
+        self.patience = min(self.patience + PATIENCE_REGAINED, PATIENCE)
 
     def _weigh(self, standing: Standing, blamed: Blame, leaning: Leaning | None) -> None:
         standing.suspicion = max(blamed.chance, leaning.chance if leaning else 0.0)

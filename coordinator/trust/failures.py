@@ -14,9 +14,9 @@ import numpy as np
 from coordinator.trust.seats import Seats, Sitting
 from fleet_core.arrays import Doubles, Indices
 
-STRIKE_RATES = np.array([0.0, 0.35, 0.97])  # of a sound, an intermittent and a broken device
+STRIKE_RATES = np.array([0.25, 0.6, 0.97])  # of faulty devices, from the intermittent to the broken
 PRIOR = 0.03  # that a device is not sound
-MEMORY = 0.93  # the share of its force that evidence keeps each round
+MEMORY = 0.96  # the share of its force that evidence keeps each round
 NAMING = 1.0  # log odds for being named by the secure sum: little, since two liars can frame a third member
 SWEEPS = 12
 CERTAIN = 0.995
@@ -31,7 +31,7 @@ class Verdict(IntEnum):
 
 
 # The chance of each verdict in a sound cohort. Honest cohorts are sometimes far from the centre.
-BLAMELESS = np.array([0.02, 0.02, 0.12, 0.02])
+BLAMELESS = np.array([0.01, 0.01, 0.05, 0.01])
 
 
 class Results(Sitting, frozen=True):
@@ -57,7 +57,9 @@ def blame(history: Sequence[Results], suspicion: Mapping[int, float]) -> dict[in
     numbers: list[int] = seats.devices.tolist()
     named = Counter(number for tests in history for number in tests.named)
     prior = np.array([suspicion.get(number, 0.0) for number in numbers]).clip(PRIOR, 0.9)
-    odds = np.log(prior / (1 - prior) / 2) + NAMING * np.array([named[number] for number in numbers])
+    odds = np.log(prior / (1 - prior) / len(STRIKE_RATES)) + NAMING * np.array(
+        [named[number] for number in numbers]
+    )
     ages = history[-1].round - np.array([tests.round for tests in history])
     chances = _propagate(seats, verdicts, odds, MEMORY ** ages[seats.sitting])
     blames = {number: Blame(chance) for number, chance in zip(numbers, chances.tolist(), strict=True)}
@@ -72,7 +74,8 @@ def blame(history: Sequence[Results], suspicion: Mapping[int, float]) -> dict[in
         company = Counter(mate for place in failed for mate in cohorts[place] if mate != number)
         # Propagation is overconfident between devices that are seldom apart, so each must be ruled out.
         rivals = (mate for mate, shared in company.items() if shared >= len(failed) - 1)
-        if len(failed) >= LEAST_FAILURES and all(
+        own = sum(all(blames[mate].chance < 0.5 for mate in cohorts[at] if mate != number) for at in failed)
+        if own >= LEAST_FAILURES and all(
             max(sum(not verdicts[place] for place in sat[rival] - sat[number]), named[number] - named[rival])
             >= LEAST_FAILURES
             for rival in rivals
@@ -83,8 +86,8 @@ def blame(history: Sequence[Results], suspicion: Mapping[int, float]) -> dict[in
 
 
 def _propagate(seats: Seats, verdicts: Indices, odds: Doubles, force: Doubles) -> Doubles:
-    """Each device's chance of not being sound. Messages are log odds against soundness, (2, seats)."""
-    rates = STRIKE_RATES[1:, None]
+    """Each device's chance of not being sound. Messages are log odds against soundness, (rates, seats)."""
+    rates = STRIKE_RATES[:, None]
     failed, weight = verdicts[seats.cohort] > 0, force[seats.cohort]
     messages = np.where(failed, 0.0, weight * np.log1p(-rates))
     for _ in range(SWEEPS):

@@ -52,7 +52,8 @@ class Forger(Encoder):
             return self._faults.strength or STRENGTHS[self._faults.attack]
         # The bound allows for members that all agree. Honest ones are nearer to right angles.
         accomplices = self._coalition.beside(self._name)
-        return FILL * math.sqrt(terms.size**2 - (terms.size - accomplices)) / accomplices
+        room = FILL * math.sqrt(terms.size**2 - (terms.size - accomplices))
+        return (self._faults.strength or room) / accomplices
 
     def _forge(self, update: Floats, terms: Terms, norm: float) -> Floats:
         kept = self.mask(terms).indices()
