@@ -23,6 +23,7 @@ from coordinator.api.operations import OPERATIONS, Operation, Role, submit_job
 from coordinator.api.records import Health
 from coordinator.dashboard.routes import dashboard_routes
 from coordinator.home.folder import Home
+from coordinator.releases.routes import release_routes
 from coordinator.service.core import Service
 from coordinator.service.desk import Desk
 from coordinator.service.refusals import Conflict, Deferred, Forbidden, NotFound
@@ -51,6 +52,7 @@ def build_app(home: Home, desk: Desk) -> Starlette:
         api.route("GET", "/readyz", Role.ANYONE, api.ready),
         api.route("GET", "/metrics", Role.VIEWER, api.metrics),
         api.route("GET", "/openapi.json", Role.VIEWER, api.description),
+        *release_routes(home, guard, api.ask),
         *dashboard_routes(home, guard, api.ask),
     ]
     refused = dict.fromkeys((HTTPException, InputError, StoreUnwritable, Exception), api.refuse)

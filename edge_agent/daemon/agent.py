@@ -30,12 +30,13 @@ from edge_agent.readings.records import spell_time, wall_seconds
 from edge_agent.readings.store import Store
 from edge_agent.readings.watcher import Watcher
 from edge_agent.rounds.workshop import Workshop
-from edge_agent.scheduler.budget import DataBudget
+from edge_agent.scheduler.budget import AGENT_USE, UPDATER_USE, DataBudget
 from edge_agent.scheduler.scheduler import Scheduler
 from edge_agent.scheduler.system import SystemProbe
 from edge_agent.serving.forecaster import Forecaster
 from edge_agent.serving.site_broker import SiteBroker
 from edge_agent.serving.web import WebServer
+from edge_agent.updater.launcher import LINKED
 from fleet_core.profile import Profile
 from fleet_core.transport.mqtt import Switchboard
 
@@ -63,7 +64,7 @@ class Agent:
         zone = ZoneInfo(settings.data.timezone) if settings.data.timezone else None
         policy = msgspec.structs.replace(policy, memory_mib=min(policy.memory_mib, profile.memory.limit_mib))
         ledger = Ledger(policy, state / "ledger.json")
-        budget = DataBudget(profile.link.monthly_mb, state / "data-use.json")
+        budget = DataBudget(profile.link.monthly_mb, state / AGENT_USE, beside=state / UPDATER_USE)
         scheduler = self._scheduler = Scheduler(profile, SystemProbe(Path(settings.sysfs)), budget)
         store = self._store = Store(
             state / "readings.db",
@@ -174,7 +175,7 @@ class Agent:
                 if self._store.disk_problem:
                     self._store.flush()
             if now - (self._forecaster.busy_since or now) < STUCK_S:
-                notify("WATCHDOG=1")
+                notify("WATCHDOG=1" if self._device.connected_at is None else f"WATCHDOG=1\n{LINKED}")
 
     def _start(self, part: Part, stopping: threading.Event) -> threading.Thread:
         def guarded() -> None:

@@ -1,6 +1,7 @@
 """The bytes that have crossed a metered link this month. A restart never forgets any."""
 
 import calendar
+import contextlib
 import datetime as dt
 import logging
 from pathlib import Path
@@ -16,6 +17,7 @@ HEAD_START = 0.25  # of the budget, which may be spent ahead of an even pace
 WRITES = 500  # in a month that uses the whole budget. Each books ahead, which spares the SD card
 FIRST_YEAR = 1990  # a clock before this has not been set
 MONTHS_KEPT = 12
+AGENT_USE, UPDATER_USE = "data-use.json", "data-use-updates.json"  # two processes, so two files
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +28,11 @@ class Usage(msgspec.Struct, frozen=True):
 
 
 class DataBudget:
-    def __init__(self, monthly_mb: float | None, path: Path | None = None) -> None:
+    def __init__(
+        self, monthly_mb: float | None, path: Path | None = None, beside: Path | None = None
+    ) -> None:
+        """`beside` is the record of another process that draws on the same budget."""
+        self._beside = beside
         self.limit = None if monthly_mb is None else round(monthly_mb * 1e6)
         self._path = path
         self._spent: dict[str, int] = {}
@@ -41,7 +47,13 @@ class DataBudget:
         self._booked = dict(self._spent)
 
     def spent(self, today: dt.date) -> int:
-        return self._spent.get(self._month(today), 0)
+        month, others = self._month(today), {}
+        if self._beside:
+            with contextlib.suppress(OSError, msgspec.MsgspecError, UnicodeDecodeError):
+                others = msgspec.json.decode(self._beside.read_bytes(), type=Usage).months
+        if today.year < FIRST_YEAR and others:
+            return self._spent.get(month, 0) + next(reversed(others.values()))
+        return self._spent.get(month, 0) + others.get(month, 0)
 
     def add(self, count: int, today: dt.date) -> None:
         month = self._month(today)
@@ -61,10 +73,10 @@ class DataBudget:
             return f"this month's data budget of {self.limit / 1e6:g} MB is spent"
         return None
 
-    def ahead(self, today: dt.date) -> str | None:
+    def ahead(self, today: dt.date, lead: float = 0.0) -> str | None:
         """Why it should skip rounds for now, so that the budget lasts the month."""
         passed = today.day / calendar.monthrange(today.year, today.month)[1]
-        if self.limit is not None and self.spent(today) >= (passed + HEAD_START) * self.limit:
+        if self.limit is not None and self.spent(today) >= (passed + HEAD_START + lead) * self.limit:
             return f"saving data, so that {self.limit / 1e6:g} MB lasts the month"
         return None
 

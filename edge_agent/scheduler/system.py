@@ -78,14 +78,17 @@ class SystemProbe:
         return [int(text) for text in texts if text.removeprefix("-").isdecimal()]
 
     def _ask_about_link(self) -> None:
-        place = [_NETWORK_MANAGER, "/org/freedesktop/NetworkManager", _NETWORK_MANAGER, "Metered"]
-        try:
-            answer = subprocess.run(
-                ["busctl", "get-property", *place], capture_output=True, text=True, timeout=5
-            )
-            self._metered = _METERED.get(answer.stdout.strip())
-        except (OSError, subprocess.TimeoutExpired):
-            self._metered = None
+        self._metered = link_is_metered()
+
+
+def link_is_metered() -> bool | None:
+    """As NetworkManager has it, which may take seconds. None if it cannot tell."""
+    place = [_NETWORK_MANAGER, "/org/freedesktop/NetworkManager", _NETWORK_MANAGER, "Metered"]
+    try:
+        answer = subprocess.run(["busctl", "get-property", *place], capture_output=True, text=True, timeout=5)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return _METERED.get(answer.stdout.strip())
 
 
 def _battery() -> tuple[float | None, bool | None]:

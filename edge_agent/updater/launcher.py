@@ -5,6 +5,7 @@
 This one file is copied to ROOT/launcher.py. No update replaces it, so it uses the standard library alone.
 
     ROOT/slots/{a,b}/bin/wayside   a new board has only `a`. The service's user must own ROOT/slots
+    ROOT/slots/bundles/*.pyz       the last bundle. If the first is left here, updates fetch only what differs
     ROOT/slots/boot.json           which slot to start. Without it, `a`
     SETTINGS/agent.toml            given to `wayside agent run`, if it is there
     SETTINGS/release-root.json     the keys that may sign releases. Without it, nothing is ever installed
@@ -32,6 +33,11 @@ from pathlib import Path
 
 ROOT, STATE, SETTINGS = Path("/opt/wayside"), Path("/var/lib/wayside"), Path("/etc/wayside")
 LINKED = "X_WAYSIDE_LINKED=1"  # the agent's word, beside WATCHDOG=1, that the coordinator answers it
+RESTARTED, UNREACHED = (
+    "was cut short by",
+    "did not reach the coordinator",
+)  # which may not be a release's fault
+MOST_REASONS = 20  # for one version; more than any release is ever allowed attempts
 TRIAL_BOOTS = 3  # a power cut uses one up, so one is too few
 FAILED_STARTS = 5  # in a row, after which a release that once passed gives way to the other slot
 PARTING_S = 10.0
@@ -85,13 +91,14 @@ class Boot:
         os.close(folder)
 
     def blame(self, slot: str, reason: str) -> None:
-        self.failures.setdefault(self.versions.get(slot, ""), []).append(reason)
+        version = self.versions.get(slot, "")
+        self.failures[version] = [*self.failures.get(version, []), reason][-MOST_REASONS:]
 
 
 class Launcher:
     def __init__(self, root: Path, state: Path, settings: Path) -> None:
         self.slots, self.timing = root / "slots", _load_timing(settings / "updates.toml")
-        self.boot, self.stopping = Boot.load(self.slots), False
+        self.boot, self.stopping, self._stored = Boot.load(self.slots), False, True
         self._state, self._settings = state, settings
         self._places = ["--root", str(root), "--state", str(state), "--settings", str(settings)]
         self._systemd = os.environ.pop("NOTIFY_SOCKET", "")
@@ -107,7 +114,7 @@ class Launcher:
         while not self.stopping:
             boot = self.boot
             if boot.trial and boot.boots >= TRIAL_BOOTS:
-                self._roll_back(f"the board restarted {TRIAL_BOOTS} times during its trial")
+                self._roll_back(f"{RESTARTED} {TRIAL_BOOTS} restarts during its trial")
             elif boot.trial:
                 self._try_out(boot.trial)
             else:
@@ -133,13 +140,12 @@ class Launcher:
             self._attend(self.boot.active)
             time.sleep(min(self.timing.pause_s, 0.2))
         boot = self.boot
-        if self._failed_starts >= FAILED_STARTS and not self._updater and not boot.trial:
-            self._failed_starts = 0
-            if boot.spare in boot.versions and boot.versions[boot.spare] not in boot.failures:
-                boot.blame(boot.active, f"{fault}, {FAILED_STARTS} times in a row")
-                boot.active = boot.spare
-                self._check_at = 0.0
-                self._save(f"falling back to slot {boot.active}")
+        idle = not (self._updater or boot.trial or self.stopping)
+        if self._failed_starts >= FAILED_STARTS and idle and boot.spare in boot.versions:
+            # If neither slot works they take turns, so the board recovers once the cause is gone.
+            boot.blame(boot.active, f"{fault}, {FAILED_STARTS} times in a row")
+            boot.active, self._failed_starts, self._check_at = boot.spare, 0, 0.0
+            self._save(f"falling back to slot {boot.active}")
 
     def _watch(self, slot: str) -> str | None:
         """Runs the agent until it fails, and says how; or until a stop or a new trial ends it."""
@@ -168,7 +174,7 @@ class Launcher:
                         self.boot.active, self.boot.trial, trial, self._check_at = slot, None, None, 0.0
                         self._save(f"{self.boot.versions.get(slot)} has passed its trial")
                     if trial and now - started > timing.trial_s:
-                        return f"did not reach the coordinator within {timing.trial_s:g} s"
+                        return f"{UNREACHED} within {timing.trial_s:g} s"
                     self._attend(slot)
             finally:
                 _end(agent)
@@ -182,14 +188,14 @@ class Launcher:
             _end(self._updater)
         if self._updater and self._updater.poll() is not None:
             self._checked, self._updater = self._updater.returncode == 0, None
-            if not self.boot.trial and (staged := Boot.load(self.slots)).active == self.boot.active:
-                self.boot = staged
+            self.boot = self.boot if self.boot.trial else Boot.load(self.slots)
             if self._checked:
                 self._check_at, self._retry_s = now + self.timing.check_s, self.timing.retry_s
         elif not self._updater and (now >= self._check_at or self._asked):
             self._check_at, self._retry_s = now + self._retry_s, min(2 * self._retry_s, self.timing.check_s)
             self._updater_ends_at, self._asked = now + self.timing.updater_s, False
-            self._updater = self._spawn(slot, ["update", "check", *self._places])
+            if self._stored or self._save("storing the choice of slot again"):
+                self._updater = self._spawn(slot, ["update", "check", *self._places])
 
     def _roll_back(self, reason: str) -> None:
         _end(self._updater)
@@ -198,12 +204,15 @@ class Launcher:
         version, boot.trial = boot.versions.pop(boot.spare, ""), None
         self._save(f"rolling back to slot {boot.active}: {version} {reason}")
 
-    def _save(self, news: str) -> None:
+    def _save(self, news: str) -> bool:
         _log(news)
         try:
             self.boot.save(self.slots)
+            self._stored = True
         except OSError as error:  # a full disk must not keep the agent from running
+            self._stored = False
             _log(f"cannot store that in {self.slots}: {error.strerror}")
+        return self._stored
 
     def _spawn(self, slot: str, words: list[str], **environment: str) -> subprocess.Popen[bytes] | None:
         command = [str(self.slots / slot / "bin/wayside"), *words]

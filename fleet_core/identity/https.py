@@ -3,7 +3,7 @@
 import http.client
 import ssl
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import msgspec
 
@@ -39,10 +39,11 @@ class Remote:
     most_bytes: int = 1 << 16
 
     def call(self, method: str, path: str, answer: type[T], body: object = None) -> T:
-        """Raises InputError with the coordinator's own words if it refuses."""
+        """Raises InputError with the coordinator's own words if it refuses. Bytes go and come as they are."""
         place = f"{self.host}:{self.port}"
         try:
-            status, data = self._exchange(method, path, None if body is None else msgspec.json.encode(body))
+            sent = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
+            status, data = self._exchange(method, path, sent)
         except ssl.SSLCertVerificationError as error:
             raise InputError(
                 f"{place}: not this fleet's coordinator ({error.verify_message}). Check the address and the date"
@@ -53,7 +54,9 @@ class Remote:
             ) from None
         try:
             if status < 300:
-                return msgspec.json.decode(data, type=answer, strict=False)
+                return (
+                    cast(T, data) if answer is bytes else msgspec.json.decode(data, type=answer, strict=False)
+                )
             problem = msgspec.json.decode(data, type=Problem).error
         except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
             raise Unreachable(f"{place}: the answer (HTTP {status}) is not a coordinator's") from None

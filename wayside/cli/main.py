@@ -5,7 +5,7 @@ import sys
 import typer
 
 from fleet_core.errors import InputError
-from wayside.cli import agent, coordinator, data, fleet, job
+from wayside.cli import agent, coordinator, data, fleet, job, update
 from wayside.cli.bundle import bundle
 from wayside.cli.export import export
 from wayside.cli.forecast import forecast
@@ -13,7 +13,7 @@ from wayside.cli.simulate import SimulateCommand, demo, simulate
 
 EXTRAS = {"demo": "simulate", "simulate": "simulate", "export": "export", "job": "export", "data": "data"}
 EXTRAS |= {"agent": "agent", "forecast": "agent", "coordinator": "coordinator", "fleet": "coordinator"}
-EXTRAS |= {"bundle": "flash", "flash": "flash", "deploy": "flash"}
+EXTRAS |= {"bundle": "flash", "flash": "flash", "deploy": "flash", "update": "flash"}
 
 app = typer.Typer(
     help="Train mobility models on the devices that hold the data.",
@@ -30,6 +30,7 @@ app.command()(bundle)
 app.add_typer(fleet.app, name="fleet")
 app.add_typer(coordinator.app, name="coordinator")
 app.add_typer(job.app, name="job")
+app.add_typer(update.app, name="update")
 app.add_typer(agent.app, name="agent")
 app.add_typer(data.app, name="data")
 

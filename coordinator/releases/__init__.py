@@ -1,0 +1,1 @@
+"""Stores the agent's releases and serves them to enrolled devices. It holds no key that could sign one."""

@@ -1,0 +1,1 @@
+"""Signs releases of the agent, on the operator's own machine."""
