@@ -31,7 +31,6 @@ class Learner:
         self.shared = engine.manifest.shared
         self.pace: Callable[[int], Iterator[int]] = _unpaced  # deals steps out in slices, and may stop early
         self.guarded = job.privacy.noised  # a scheduler sets it for more cases
-        self.effort = 1.0  # on the steps of an update
         self._rng = rng
         self._state = engine.start(weights)
 
@@ -47,7 +46,7 @@ class Learner:
             return np.zeros_like(base)
         # Moments start afresh: those of the last round point from weights that the fleet has left.
         rate, state = self.job.learning_rate(round_), self.engine.start(self.with_personal(base))
-        self._train(state, math.ceil(self.effort * self._steps()), rate, anchor=base)
+        self._train(state, self._steps(), rate, anchor=base)
         if not np.isfinite(state.weights).all():
             return np.zeros_like(base)
         self._state = state

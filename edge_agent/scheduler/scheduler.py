@@ -198,8 +198,6 @@ class JobSchedule:
                 raise Postponed(reason)
             self._trigger.trained(self._clock.now(), self._clock.local().timestamp())
             learner.guarded = scheduler.guarded
-            routine = learner.guarded or cause in ("warm-up", "schedule")
-            learner.effort = 1.0 if routine else learner.job.participation.effort
             scheduler.state, started = "training", self._clock.now()
             try:
                 if isinstance(learner.data, GrowingData):

@@ -100,7 +100,6 @@ class Participation(Settings, frozen=True):
     drift: Annotated[float, Meta(gt=0)] = 0.05  # mean departure from the usual, as a share of a road's level
     congested_share: Annotated[float, Meta(gt=0)] = 0.25  # of its sensors, in an unusual jam at one time
     floor_s: Annotated[float, Meta(gt=0)] = 3 * 86_400  # it volunteers at least this often
-    effort: Rate = 4.0  # times the usual steps, on an event: such updates are rare, and steps cost no bytes
 
     @property
     def period(self) -> float:

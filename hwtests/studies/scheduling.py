@@ -39,8 +39,7 @@ Row = dict[str, Any]
 
 DATA = ("data.start=2012-05-01", "data.step=5min", "data.days=weekdays", "stream.enabled=true")
 STREAM = ("devices=8", "stream.history=0.4", "training.final_rate_share=0.25")
-# Drift, congested share, days of new data, effort.
-THRESHOLDS = ((0.05, 0.25, 1, 1), (0.05, 0.25, 3, 1), (0.1, 0.3, 2, 1), (0.05, 0.25, 1, 4))
+THRESHOLDS = ((0.05, 0.25, 1), (0.05, 0.25, 3), (0.1, 0.3, 2))  # drift, congested share, days of new data
 FINAL_RATE_SHARES = (0.05, 0.25, 0.5)
 ALWAYS_HOURS = (3, 24)
 TARGET_MARGINS = (0.05, 0.02, 0.01)  # above the uniform fleet's final error
@@ -106,10 +105,9 @@ def tune(study: Study) -> Iterator[Row]:
         always = ("participation.trigger=always", "participation.period_s=43200")
         name = f"always, every 12 h, final rate share {share}"
         yield study.arm(name, *always, f"training.final_rate_share={share}", test=False)
-    for drift, share, days, effort in THRESHOLDS:
+    for drift, share, days in THRESHOLDS:
         yield study.arm(
-            f"drift {drift}, congested {share}, new data {days} d, effort {effort}",
-            f"participation.effort={effort}",
+            f"drift {drift}, congested {share}, new data {days} d",
             f"participation.drift={drift}",
             f"participation.congested_share={share}",
             f"participation.new_data_s={days * 86_400}",

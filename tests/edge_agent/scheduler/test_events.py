@@ -33,7 +33,6 @@ def test_an_event_brings_one_round_of_those_who_saw_it(news, cause):
     rig.live(4 * HOUR_S)
     assert (rig.causes(0), rig.causes(3), rig.contributors()) == ({cause: 1}, {}, [3])
     assert [bench.refreshes for bench in rig.benches] == [1, 1, 1, 0]
-    assert [bench.steps for bench in rig.benches] == [48, 48, 48, 0]  # four times the usual
 
 
 def test_a_lone_volunteer_does_not_train_until_a_cohort_can_form():
