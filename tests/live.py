@@ -57,13 +57,13 @@ def wait_for(condition, what="the condition", limit_s=90):
 
 
 class LiveFleet:
-    def __init__(self, root: Path, *overrides, own_broker=True):
+    def __init__(self, root: Path, *overrides, own_broker=True, host="127.0.0.1"):
         """`overrides` are coordinator settings. Without `own_broker` the coordinator starts Mosquitto itself."""
         try:
             self._mosquitto = find_mosquitto()
         except InputError as error:
             pytest.skip(str(error))
-        flags = dict(zip(("api_port", "broker_port"), free_ports(2), strict=True)) | {"host": "127.0.0.1"}
+        flags = dict(zip(("api_port", "broker_port"), free_ports(2), strict=True)) | {"host": host}
         self.root, self.own_broker = root, own_broker
         self.home = found_fleet(root / "fleet", load_settings(CoordinatorSettings, None, overrides, flags))
         self.client = Client(self.home.path)

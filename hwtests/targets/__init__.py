@@ -1,0 +1,1 @@
+"""The machines that hardware tests run on: boards over SSH, emulated processors and local processes."""
