@@ -62,7 +62,7 @@ def pack(wheels: Sequence[Path], profile: Profile, python: str, version: str, pa
         python=python,
         glibc=max(map(_glibc, wheels)),
         installed_bytes=sum(map(_installed_bytes, wheels)),
-        wheels=tuple(Wheel(wheel.name, _sha256(wheel)) for wheel in wheels),
+        wheels=tuple(Wheel(wheel.name, sha256_of(wheel)) for wheel in wheels),
         omit=OMIT,
     )
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
@@ -88,6 +88,6 @@ def _installed_bytes(wheel: Path) -> int:
         raise InputError(f"{wheel}: damaged. Remove it, and it will be fetched again") from None
 
 
-def _sha256(path: Path) -> str:
+def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

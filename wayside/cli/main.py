@@ -7,7 +7,9 @@ import typer
 from fleet_core.errors import InputError
 from wayside.cli import agent, coordinator, data, fleet, job, update
 from wayside.cli.bundle import bundle
+from wayside.cli.deploy import deploy
 from wayside.cli.export import export
+from wayside.cli.flash import flash
 from wayside.cli.forecast import forecast
 from wayside.cli.simulate import SimulateCommand, demo, simulate
 
@@ -27,6 +29,8 @@ app.command(cls=SimulateCommand)(simulate)
 app.command()(export)
 app.command()(forecast)
 app.command()(bundle)
+app.command()(flash)
+app.command()(deploy)
 app.add_typer(fleet.app, name="fleet")
 app.add_typer(coordinator.app, name="coordinator")
 app.add_typer(job.app, name="job")

@@ -1,0 +1,1 @@
+"""Installs the agent on a running unit, over SSH."""
