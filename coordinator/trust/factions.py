@@ -102,8 +102,6 @@ def _fits(seats: Seats, table: Doubles, pattern: Pattern) -> Iterator[Fit]:
 def _copying(seats: Seats, scatter: Doubles, members: Flags) -> float:
     """How much of an outsider's scatter a member lacks: about 1 for copies, and 0 for honest devices."""
     inside = seats.by_cohort(members[seats.device].astype(np.float64))
-    relative = (
-        scatter * (seats.by_sitting(seats.size * 1.0) / (seats.by_sitting(scatter) + 1e-12))[seats.sitting]
-    )
+    relative = scatter * (seats.by_sitting(seats.size) / (seats.by_sitting(scatter) + 1e-12))[seats.sitting]
     of_member, of_outsider = np.linalg.lstsq(np.column_stack([inside, seats.size - inside]), relative)[0]
     return float(1 - of_member / of_outsider) if of_outsider > 0 else 0.0

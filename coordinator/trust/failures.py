@@ -31,7 +31,7 @@ class Verdict(IntEnum):
 
 
 # The chance of each verdict in a sound cohort. Honest cohorts are sometimes far from the centre.
-BLAMELESS = np.array([0.01, 0.01, 0.05, 0.01])
+BLAMELESS = np.array([0.01, 0.01, 0.1, 0.01])
 
 
 class Results(Sitting, frozen=True):

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -42,7 +43,7 @@ class Inquiry:
         book.note_attendance(outcomes)
         for outcome, verdict, leans in zip(outcomes, verdicts, leaning, strict=True):
             book.note_probation(outcome, None if verdict is None else not (verdict or leans))
-        working = [verdicts[place] for place in np.flatnonzero(trusted)]
+        working = list(compress(verdicts, trusted))
         if len(working) == 1 and working[0] is not None:
             self._bench.note(working[0] is Verdict.PASSED)
         book.conclude()
@@ -58,7 +59,7 @@ class Inquiry:
         regarded = trusted & (doubts < REGARDED)
         totals = totals_of(sums) if legible(sums) else None
         if totals is not None and trusted.sum() >= LEAST_COHORTS:
-            cohorts = [book.numbers(sums[place].survivors) for place in np.flatnonzero(trusted)]
+            cohorts = [book.numbers(one.survivors) for one in compress(sums, trusted)]
             standard = (regarded if regarded.any() else trusted)[trusted]
             book.bearings.append(Bearings.of(book.round, cohorts, totals[trusted], standard))
             # Most cohorts may be tainted, so the larger camp need not be the honest one. Membership will tell.

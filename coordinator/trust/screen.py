@@ -7,6 +7,7 @@ of hostile devices is enough to taint most cohorts of four.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -45,7 +46,7 @@ class Screen:
         turn, chosen = sums[0].mask.turn, regarded if regarded.sum() >= LEAST_COHORTS else trusted
         if turn not in self._references and chosen.sum() >= LEAST_COHORTS:
             kept = list(self._references.items())[1 - CENTRES_KEPT :]
-            self._references = dict([*kept, (turn, _reference([sums[at] for at in np.flatnonzero(chosen)]))])
+            self._references = dict([*kept, (turn, _reference(list(compress(sums, chosen))))])
         if (reference := self._references.get(turn)) is None:
             return np.zeros(len(sums), np.bool_)
         # A cohort with more noise than its peers lies further out through no fault of its members.
@@ -67,7 +68,8 @@ def _reference(peers: Sequence[CohortSum]) -> _Reference:
 
 
 def _pulls(sums: Sequence[CohortSum], centre: Floats) -> Doubles:
-    return np.array([float(one.mean @ centre) for one in sums]) / (float(np.linalg.norm(centre)) + 1e-12)
+    length = float(np.linalg.norm(centre)) + 1e-12
+    return np.array([float(one.mean @ centre) / length for one in sums])
 
 
 def _distances(sums: Sequence[CohortSum], centre: Floats) -> Doubles:

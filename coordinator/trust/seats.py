@@ -24,7 +24,7 @@ class Seats:
     device: Indices  # (seats,): a place in `devices`
     cohort: Indices  # (seats,)
     sitting: Indices  # (C,)
-    size: Indices  # (C,)
+    size: Doubles  # (C,)
 
     @classmethod
     def of(cls, sittings: Sequence[Sitting]) -> "Seats":
@@ -32,7 +32,9 @@ class Seats:
         size = np.array([len(cohort) for cohort in cohorts], np.int64)
         devices, device = np.unique([number for cohort in cohorts for number in cohort], return_inverse=True)
         sitting = np.repeat(np.arange(len(sittings)), [len(one.cohorts) for one in sittings])
-        return cls(devices, device, np.repeat(np.arange(len(cohorts)), size), sitting, size)
+        return cls(
+            devices, device, np.repeat(np.arange(len(cohorts)), size), sitting, size.astype(np.float64)
+        )
 
     def by_cohort(self, of_seats: Doubles) -> Doubles:
         return _totals(self.cohort, of_seats, len(self.size))
@@ -45,7 +47,7 @@ class Seats:
 
     def centred(self, of_cohorts: Doubles) -> Doubles:
         """Less what a cohort of that size has on average in its sitting."""
-        each = self.by_sitting(of_cohorts) / self.by_sitting(self.size.astype(np.float64))
+        each = self.by_sitting(of_cohorts) / self.by_sitting(self.size)
         return np.asarray(of_cohorts - self.size * each[self.sitting])
 
 

@@ -55,7 +55,8 @@ def describe_limits(job: Job, federation: Federation) -> list[str]:
         and LEAST_COHORT <= taking_part < 2 * job.privacy.cohort
     ):
         notes.append(
-            f"{taking_part} devices make one cohort. A sum past the norm bound is still rejected, but the device "
-            "behind it cannot be named, and a false update within the bound cannot be detected."
+            f"{taking_part} devices make one cohort. A sum past the norm bound is still rejected, but a false "
+            "update within the bound cannot be detected. A device that keeps spoiling the sum is found by "
+            "resting the members in turn, which takes at least four of them."
         )
     return notes
