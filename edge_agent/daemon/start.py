@@ -16,7 +16,7 @@ from fleet_core.errors import InputError
 from fleet_core.profile import Profile
 from fleet_core.settings import load_settings
 
-SWITCH_S = 0.0005  # the longest that a request waits for a busy thread to hand over; Python's own is 5 ms
+SWITCH_S = 0.0001  # the longest that a request waits for a busy thread to hand over; Python's own is 5 ms
 BYTES_PER_CELL = 5  # on disk, with the database's own
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
     python -m hwtests.studies.agent [training] [endurance] [idle] [--rounds N] [--idle-minutes M] [--json FILE]
 
 Three agents train the default model. The one that is measured has the simulated city's 56 sensors and a full
-store of 28 days, and is sent a new step of readings every second.
+store of 28 days, and is sent a new step of readings every few seconds.
 """
 
 import argparse
@@ -76,6 +76,8 @@ class Rig:
         self._step = HISTORY_STEPS
         until(self._healthy, "the coordinator")
         self.agents = [stack.enter_context(self._agent(root, number)) for number in range(len(SENSORS))]
+        self.control = stack.enter_context(AgentProcess(root / "control", "uplink=false").start())
+        self.control.ready().push([{"sensor": name, "value": 50} for name in self._names])
         for agent in self.agents:
             until(partial(self._loaded, agent), "the history to be read", 300)
 
@@ -87,12 +89,12 @@ class Rig:
         return self.client.job(job_id, limit=1).job.state == "running"
 
     @contextlib.contextmanager
-    def feeding(self) -> Iterator[list[float]]:
+    def feeding(self, every_s: float) -> Iterator[list[float]]:
         """Yields the seconds from sending each step's readings to holding the forecast made from them."""
         stop, delays = threading.Event(), list[float]()
 
         def feed() -> None:
-            while not stop.wait(1.0):
+            while not stop.wait(every_s):
                 when, row = self._row(self._step)
                 readings = [
                     {"sensor": n, "time": when, "value": v}
@@ -132,23 +134,28 @@ class Rig:
 
 
 def training(rig: Rig, _: argparse.Namespace) -> Figures:
-    """The default job. Requests for all sensors' forecasts, each on a new connection, go on throughout."""
-    agent, job_id, times_ms = rig.agents[0], rig.submit(), []
+    """The default job. Requests for all sensors' forecasts, each on a new connection, go on throughout.
+
+    Each is paired with one to an agent that has nothing to do, which shows the machine's own delays.
+    """
+    agent, job_id = rig.agents[0], rig.submit()
+    times_ms: dict[AgentProcess, list[float]] = {agent: [], rig.control: []}
     until(lambda: agent.report().model, "the job to start")
-    with rig.feeding() as delays:
+    with rig.feeding(2.0) as delays:
         while rig.running(job_id):
-            for _request in range(50):
+            for asked in [*times_ms] * 50:
                 began = time.perf_counter()
-                status = agent.call("/forecast")[0]
-                times_ms.append(1000 * (time.perf_counter() - began))
+                status = asked.call("/forecast")[0]
+                times_ms[asked].append(1000 * (time.perf_counter() - began))
                 assert status == 200
-                time.sleep(0.01)
+                time.sleep(0.005)
     report = agent.report()
     return {
         "updates": report.jobs[-1].updates,
-        "requests": len(times_ms),
-        "request_p50_ms": float(np.median(times_ms)),
-        "request_p99_ms": float(np.quantile(times_ms, 0.99)),
+        "requests": len(times_ms[agent]),
+        "request_p50_ms": float(np.median(times_ms[agent])),
+        "request_p99_ms": float(np.quantile(times_ms[agent], 0.99)),
+        "control_p99_ms": float(np.quantile(times_ms[rig.control], 0.99)),
         "reading_to_forecast_p50_ms": 1000 * statistics.median(delays),
         "reading_to_forecast_max_ms": 1000 * max(delays),
         "peak_mib": report.peak_mib,
@@ -161,7 +168,7 @@ def endurance(rig: Rig, options: argparse.Namespace) -> Figures:
     agent, job_id, sizes = rig.agents[0], rig.submit(f"rounds={options.rounds}", *SHORT_ROUNDS), []
     assert agent.process
     process = psutil.Process(agent.process.pid)
-    with rig.feeding():
+    with rig.feeding(5.0):
         while rig.running(job_id):
             for _sample in range(10):
                 sizes.append(process.memory_info().rss / 2**20)
