@@ -44,11 +44,11 @@ def test_attacks_within_the_bound_pass_the_norm_check(attack):
 
 
 @pytest.mark.parametrize(
-    ("attack", "contributors"), [("drop-shares", 9), ("drop-upload", 9), ("drop-reveal", 10)]
+    ("attack", "contributors"), [("drop-shares", 14), ("drop-upload", 14), ("drop-reveal", 15)]
 )
 @pytest.mark.parametrize("silent", [False, True])
 def test_a_dropout_at_each_step_leaves_the_survivors_sum(attack, contributors, silent):
-    federation = attacked(10, 1, "rounds=3", "timing.linger_s=100", attack=attack, silent=silent)
+    federation = attacked(15, 1, "rounds=3", "timing.linger_s=100", attack=attack, silent=silent)
     assert [closed.contributors for closed in federation.of(RoundClosed)] == [contributors] * 3
     assert (federation.now >= federation.run.job.timing.answer_s) == silent
     scores = federation.run.referee.scores
