@@ -1,6 +1,7 @@
 """The operator's side of the API. It needs three files of the fleet's folder: settings, authority and token."""
 
 import math
+import re
 import ssl
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import msgspec
 from coordinator.api import records as r
 from coordinator.api import requests as q
 from coordinator.home import folder
+from coordinator.home.settings import NAME
 from fleet_core.arrays import pack_weights
 from fleet_core.artifact.bundle import pack_artifact
 from fleet_core.artifact.folder import Artifact
@@ -84,4 +86,6 @@ def submission(plan: q.Plan, artifact: Artifact) -> q.Submission:
 
 
 def _device(name: str) -> str:
-    return f"/v1/devices/{quote(name, safe='', errors='replace')}"
+    if not re.fullmatch(NAME, name):
+        raise InputError(f"there is no device {name[:80]!r}. `wayside fleet status` lists them")
+    return f"/v1/devices/{name}"

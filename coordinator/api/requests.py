@@ -82,9 +82,14 @@ class Rollback(Settings, frozen=True):
 
 
 class Alarm(Settings, frozen=True):
-    reason: Annotated[str, Meta(min_length=1, max_length=MAX_REASON)]
+    reason: str
     tags: tuple[str, ...] = ()  # only devices with any of these
     districts: tuple[str, ...] = ()  # only devices in any of these
+
+    def __post_init__(self) -> None:
+        _check_labels("reason", [self.reason], MAX_REASON)
+        _check_tags(self.tags)
+        _check_labels("district", self.districts)
 
 
 def _check_tags(tags: tuple[str, ...]) -> None:
@@ -93,7 +98,7 @@ def _check_tags(tags: tuple[str, ...]) -> None:
     _check_labels("tag", tags)
 
 
-def _check_labels(kind: str, labels: Iterable[str]) -> None:
+def _check_labels(kind: str, labels: Iterable[str], most: int = MAX_LABEL) -> None:
     for label in labels:
-        if not (label.strip() and len(label) <= MAX_LABEL and label.isprintable()):
-            raise ValueError(f"{label[:80]!r} is not a {kind}. Use 1 to {MAX_LABEL} printable characters")
+        if not (label.strip() and len(label) <= most and label.isprintable()):
+            raise ValueError(f"{label[:80]!r} is not a {kind}. Use 1 to {most} printable characters")

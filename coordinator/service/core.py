@@ -41,12 +41,13 @@ class Service:
         self.door = Door(identity, keys, self.jobs, self.settings.limits, clock)
         self.files_fault: str | None = None  # why certificates or the broker's files are out of date
         self.broker_in_hand = True  # whether it can be made to read them again
+        self._shut_out: set[str] = set()  # revoked while the store could not be written
         self.on_new_files: Callable[[], None] = lambda: None
         self.on_revoked: Callable[[str], None] = lambda _: None
 
     def enrol(self, application: Application) -> Grant:
         grant = self.registry.enrol(application)
-        if not self.door.knows(grant.name):
+        if not self.door.knows(grant.name) and grant.name not in self._shut_out:
             self.door.admit(grant.name, application.public_key)
             self.renew_files()  # the name may have been a revoked device's
         return grant
@@ -57,7 +58,9 @@ class Service:
         if self.door.knows(name):
             self.door.expel(name, time.monotonic())
         self.jobs.fleet.statuses.pop(name, None)
+        self._shut_out.add(name)
         self.registry.revoke(name)
+        self._shut_out.remove(name)
         self.renew_files()
         self.on_revoked(name)
 

@@ -150,7 +150,7 @@ def status(
 
 @app.command()
 def audit(
-    last: Annotated[int, typer.Option(metavar="N", help="How many entries.")] = 50,
+    last: Annotated[int, typer.Option(metavar="N", min=1, max=20_000, help="How many entries.")] = 50,
     json: Json = False,
     fleet: FleetFolder = FLEET,
 ) -> None:

@@ -139,13 +139,16 @@ def alert(
     from coordinator.api.requests import Alarm
 
     client = Client(fleet)
-    alarm = Alarm(reason=reason, tags=tuple(tags or ()), districts=tuple(districts or ()))
+    try:
+        alarm = Alarm(reason=reason, tags=tuple(tags or ()), districts=tuple(districts or ()))
+    except ValueError as error:
+        raise InputError(str(error)) from None
     print(f"Alerted {client.alert(_find(client, job), alarm).devices} devices.")
 
 
 def _find(client: "Client", job: str) -> int:
     """A name means the newest job that has it."""
-    if job.isascii() and job.isdigit():
+    if job.isascii() and job.isdigit() and len(job) <= 10:
         return int(job)
     named = [one.id for one in client.jobs() if one.name == job]
     if not named:

@@ -101,11 +101,15 @@ def test_revoking_lists_every_live_certificate_and_frees_the_name(rig):
     assert actions == ["device.enrol", "device.invite", "device.revoke", "device.renew"]
 
 
-def test_a_device_is_shut_out_even_when_the_disk_is_full(rig):
-    rig.settle()
+def test_a_device_is_shut_out_even_when_the_disk_is_full(tmp_path):
+    rig = Rig(tmp_path)
+    identity = rig.identities["d00"] = Identity("wayside", "d00")
+    papers = application(rig.token("d00"), identity)
+    rig.service.enrol(papers)
     rig.fill_disk()
     with pytest.raises(StoreUnwritable):
         rig.service.revoke("d00")
+    rig.service.enrol(papers)
     rig.boot("d00")
     rig.settle()
     assert not rig.service.jobs.fleet.online and rig.service.door.dropped["unknown sender"]
