@@ -1,6 +1,5 @@
 """Believes a catalog only as far as the board's trust root vouches for it. python-tuf does the checking."""
 
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,10 +27,9 @@ def verify(catalog: r.Catalog, trust_root: bytes, memory: Path) -> r.Index:
     """Raises ProtocolError if it is unsigned, altered, or older than one that the folder `memory` has seen."""
     memory.mkdir(parents=True, exist_ok=True)
     try:
-        with tempfile.TemporaryDirectory(dir=memory) as scratch:
-            client = Updater(str(memory), _PLACE, scratch, _PLACE, _InMemory(catalog), bootstrap=trust_root)
-            if not (listed := client.get_targetinfo(r.INDEX)):
-                raise RepositoryError("it lists no releases")
-            return msgspec.json.decode(Path(client.download_target(listed)).read_bytes(), type=r.Index)
+        client = Updater(str(memory), _PLACE, str(memory), _PLACE, _InMemory(catalog), bootstrap=trust_root)
+        if not (listed := client.get_targetinfo(r.INDEX)):
+            raise RepositoryError("it lists no releases")
+        return msgspec.json.decode(Path(client.download_target(listed)).read_bytes(), type=r.Index)
     except (RepositoryError, DownloadError, msgspec.MsgspecError) as error:
         raise ProtocolError(f"the catalog is not the newest that the release key signed: {error}") from None
