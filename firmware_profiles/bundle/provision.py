@@ -76,7 +76,7 @@ def install(kit: Path, root: Path) -> None:
         _systemctl(root, "stop", AGENT_UNIT)
     _write(root / PROGRAMS / "launcher.py", (staged / LAUNCHER).read_bytes())
     _write(root / PROGRAMS / SCRIPT, (kit / SCRIPT).read_bytes())
-    _replace_slots(staged, root)
+    _replace_slots(staged, kit / BUNDLE, root)
     for name in index["settings"]:
         if name not in index["defaults"] or not (root / SETTINGS / name).exists():
             _write(root / SETTINGS / name, (kit / name).read_bytes())
@@ -107,11 +107,13 @@ def _add_user() -> None:
     _run("systemd-sysusers", "/etc/sysusers.d/wayside.conf")
 
 
-def _replace_slots(staged: Path, root: Path) -> None:
+def _replace_slots(staged: Path, bundle: Path, root: Path) -> None:
     slots, fresh = root / PROGRAMS / "slots", root / PROGRAMS / ".slots"
     shutil.rmtree(fresh, ignore_errors=True)
     fresh.mkdir()
     staged.rename(fresh / "a")
+    (fresh / "bundles").mkdir()
+    shutil.copyfile(bundle, fresh / "bundles" / BUNDLE)  # so that an update fetches only what differs
     for path in [*fresh.rglob("*"), fresh]:
         _hand_over(path, root)
     if slots.exists():
