@@ -9,9 +9,10 @@ from enum import Enum, auto
 import numpy as np
 
 from coordinator.trust.seats import Seats
-from fleet_core.arrays import Doubles
+from fleet_core.arrays import Doubles, Flags
 
 SWEEPS = 14
+ATTENDANCE = 0.35  # of the faction's fullest sitting
 TYPICAL = 0.6  # the quantile of the sittings' offsets that stands for them all
 
 
@@ -48,6 +49,7 @@ def fit(seats: Seats, places: Doubles, start: Doubles, pattern: Pattern) -> Fit:
         offsets, doubt = _expected(seats, chance[seats.device], pattern)
         centred = seats.centred(offsets)
         gap, along = _direction(seats, places, centred, pattern)
+        gap = gap * _attended(seats, offsets) if pattern is not Pattern.AGAINST else gap
         scatter = float(((along - gap * centred) ** 2).sum() / freedom) + 1e-4
         along = along + gap * (offsets - centred)  # now 0 for a cohort without members
         listen = _hear_shared if pattern is Pattern.SHARED else _hear_added
@@ -70,6 +72,12 @@ def _expected(seats: Seats, chance: Doubles, pattern: Pattern) -> tuple[Doubles,
         return seats.by_cohort(chance), seats.by_cohort(chance * (1 - chance))
     none = np.exp(seats.by_cohort(np.log1p(-chance)))
     return 1 - none, none * (1 - none)
+
+
+def _attended(seats: Seats, offsets: Doubles) -> Flags:
+    """By cohort: whether most of the faction sat. Without it, any one device would define the offset itself."""
+    share = seats.by_sitting(offsets) / seats.by_sitting(seats.size)
+    return np.asarray(share >= ATTENDANCE * share.max())[seats.sitting]
 
 
 def _direction(seats: Seats, places: Doubles, offsets: Doubles, pattern: Pattern) -> tuple[Doubles, Doubles]:
