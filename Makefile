@@ -2,9 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 TORCH := $(shell grep '^torch==' constraints.txt)
-SUITES ?= step kernels secure-sum
+SUITES ?= step kernels secure-sum footprint
+INVENTORY ?= hwtests/hil/inventory.toml
+HWTESTS ?= hwtests/hil hwtests/boot
+HWTEST = $(BIN)/pytest -v --tb=short -o junit_family=xunit1 --junitxml=build/$@/junit.xml
 
-.PHONY: demo test test-slow fuzz lint bench install develop classic peers constraints
+.PHONY: demo test test-slow hwtest hwtest-arm fuzz lint bench install develop classic peers constraints
 
 demo: install
 	$(BIN)/wayside demo --out demo-run
@@ -14,6 +17,12 @@ test: develop classic
 
 test-slow: develop classic
 	$(BIN)/pytest -q -m slow
+
+hwtest: develop
+	$(HWTEST) $(HWTESTS) --inventory='$(INVENTORY)'
+
+hwtest-arm: develop
+	$(HWTEST) hwtests/hil --inventory=hwtests/hil/emulated.toml -m smoke
 
 fuzz: develop
 	$(PIP) atheris

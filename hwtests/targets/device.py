@@ -54,7 +54,9 @@ class Device(AgentProcess):
     def configure(self, readings: str) -> None:
         """Its own profile, but for what would make a test wait on other programs or on the time of day."""
         profile = {
-            key: {name: one for name, one in value.items() if one is not None} if isinstance(value, dict) else value
+            key: {name: one for name, one in value.items() if one is not None}
+            if isinstance(value, dict)
+            else value
             for key, value in to_builtins(self.target.profile).items()
         }
         profile["quiet_hours"], profile["cpu"]["busy_share"] = [], 1.0

@@ -54,7 +54,9 @@ class LocalTarget(_Here):
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 sizes = [one.memory_info() for one in psutil.Process(process.pid).children(recursive=True)]
-                if (mib := sum(size.rss - size.shared for size in sizes) >> 20) > self.profile.memory.limit_mib:
+                if (
+                    mib := sum(size.rss - size.shared for size in sizes) >> 20
+                ) > self.profile.memory.limit_mib:
                     with log.open("a") as file:
                         print(f"killed at {mib} MiB, past the profile's limit", file=file)
                     end(process)

@@ -1,6 +1,6 @@
 """Runs on a target with its installed agent: trains and encodes fixed inputs, and prints what came of them.
 
-    SLOT/bin/python probe.py ARTIFACT THREADS > RESULTS.npz
+SLOT/bin/python probe.py ARTIFACT THREADS > RESULTS.npz
 """
 
 import hashlib

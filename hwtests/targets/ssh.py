@@ -8,7 +8,6 @@ import subprocess
 import time
 from pathlib import Path
 
-from firmware_profiles.deploy.ssh import Ssh
 from fleet_core.errors import InputError
 from fleet_core.profile import Profile
 from hwtests.studies.agent_rig import until
@@ -37,7 +36,9 @@ class SshTarget(Target):
     def open(self) -> None:
         if self._entry.console:
             with self._console_log.open("wb") as log:
-                self.exits.callback(end, leashed(self._entry.console, lambda script: ["sh", "-c", script], log))
+                self.exits.callback(
+                    end, leashed(self._entry.console, lambda script: ["sh", "-c", script], log)
+                )
         machine, _, model = self._ask(_LOOK).partition("\n")
         if machine != self.profile.architecture:
             raise InputError(
@@ -46,7 +47,9 @@ class SshTarget(Target):
             )
         self.description = f"{model} over SSH, with the profile {self.profile.name}"
         # Not in /tmp, which a power cut may empty.
-        self.folder = self._ask(f'cd {shlex.quote(self._entry.folder or ".")} && mktemp -d "$PWD/wayside-hwtest.XXXXXX"')
+        self.folder = self._ask(
+            f'cd {shlex.quote(self._entry.folder or ".")} && mktemp -d "$PWD/wayside-hwtest.XXXXXX"'
+        )
         self.exits.callback(self._tidy)
 
     def shell(self, script: str) -> list[str]:
@@ -98,14 +101,18 @@ class SshTarget(Target):
             raise TargetError(f"{self.name}: `{command}` ended with status {done.returncode}: {done.stderr}")
 
     def _tunnel(self, flag: str) -> None:
-        command = self._ssh.command("echo up; cat", flag, "-oClearAllForwardings=no", "-oExitOnForwardFailure=yes")
+        command = self._ssh.command(
+            "echo up; cat", flag, "-oClearAllForwardings=no", "-oExitOnForwardFailure=yes"
+        )
         pipe = subprocess.PIPE
         tunnel = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
         self._tunnels[flag] = tunnel
         assert tunnel.stdout
         with tunnel.stdout:
             if tunnel.stdout.readline() != b"up\n":
-                raise InputError(f"{self.name}: ssh {flag} failed. Set AllowTcpForwarding yes in its sshd_config")
+                raise InputError(
+                    f"{self.name}: ssh {flag} failed. Set AllowTcpForwarding yes in its sshd_config"
+                )
 
     def _tidy(self) -> None:
         for tunnel in self._tunnels.values():

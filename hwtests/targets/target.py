@@ -14,7 +14,9 @@ Hardware = Literal["real", "emulated processor", "emulated limits"]
 
 COMMAND_LIMIT_S = 3600  # compiling the kernels under emulation on a busy machine
 # Closing its input kills the command and all that it started, so nothing outlives a test run or a lost connection.
-_LEASHED = "exec 3<&0; setsid sh -c {} </dev/null 3<&- & p=$!; (cat <&3; kill -9 -$p) >/dev/null 2>&1 & wait $p"
+_LEASHED = (
+    "exec 3<&0; setsid sh -c {} </dev/null 3<&- & p=$!; (cat <&3; kill -9 -$p $p) >/dev/null 2>&1 & wait $p"
+)
 
 
 class TargetError(Exception):
