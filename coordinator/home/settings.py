@@ -44,7 +44,7 @@ class CoordinatorSettings(Settings, frozen=True):
     api_port: Port = 8443
     broker_port: Port = 8883
     certificate_days: Annotated[float, Meta(gt=0, le=3650)] = 90
-    offline_after_s: Positive = 5400  # of silence: three missed heartbeats
+    offline_after_s: Positive = 5400  # of silence: six missed heartbeats
     limits: Limits = Limits()
     keep: Keep = Keep()
 
