@@ -4,7 +4,7 @@ import math
 
 from fleet_core.protocol.messages import Status
 
-EVERY_S = 900.0  # the coordinator calls a device offline after three
+EVERY_S = 900.0
 BURST = 12  # changes that are told at once
 REFILL_S = 1200.0  # after those, one in this time, so that a flapping limit cannot eat the data plan
 

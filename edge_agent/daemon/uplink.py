@@ -16,7 +16,8 @@ LOCKED_OUT_S = 300.0  # between looks while the broker will not have it, as with
 # A carrier bills TLS records, TCP and IP headers and their acknowledgements, which the station does not see.
 WIRE_SHARE = 1.1
 WIRE_BYTES_PER_TURN = 250
-KEEPALIVE_BYTES = 260
+KEEPALIVE_BYTES = 210
+HANDSHAKE_BYTES = 6000
 
 
 class Uplink:
@@ -32,6 +33,7 @@ class Uplink:
         self._device, self._scheduler = device, scheduler
         endpoint = Endpoint(credentials.identity, {COORDINATOR: credentials.coordinator_key}, device)
         self._station = board.attach(endpoint, credentials.broker)
+        self._counted, self._billed_at, self._was_subscribed = 0, 0.0, False
 
     @property
     def condition(self) -> str:
@@ -40,15 +42,22 @@ class Uplink:
         return "connected" if self._device.connected_at is not None else "the coordinator does not answer"
 
     def run(self, stopping: threading.Event) -> None:
-        station, counted, quiet_since = self._station, 0, time.monotonic()
         with self._board:
             while not stopping.is_set():
                 self._board.turn()
-                new = station.bytes_sent + station.bytes_received - counted
-                if new or time.monotonic() - quiet_since >= self._credentials.broker.keepalive_s:
-                    wire = round(new * WIRE_SHARE) + WIRE_BYTES_PER_TURN if new else KEEPALIVE_BYTES
-                    self._scheduler.count(wire)
-                    counted, quiet_since = counted + new, time.monotonic()
+                self._scheduler.count(self._newly_billed(time.monotonic()))
+
+    def _newly_billed(self, now: float) -> int:
+        station = self._station
+        new = station.bytes_sent + station.bytes_received - self._counted
+        billed = HANDSHAKE_BYTES if station.subscribed and not self._was_subscribed else 0
+        if new:
+            billed += round(new * WIRE_SHARE) + WIRE_BYTES_PER_TURN
+        elif station.subscribed and now - self._billed_at >= self._credentials.broker.keepalive_s:
+            billed += KEEPALIVE_BYTES
+        self._counted, self._was_subscribed = self._counted + new, station.subscribed
+        self._billed_at = now if billed else self._billed_at
+        return billed
 
     def renew(self, stopping: threading.Event) -> None:
         looked_at = -RENEW_LOOK_S + time.monotonic()

@@ -9,6 +9,7 @@ store of 28 days, and is sent a new step of readings every few seconds.
 import argparse
 import contextlib
 import json
+import os
 import socket
 import statistics
 import subprocess
@@ -67,7 +68,9 @@ class Rig:
             str(self.broker_port),
         ]
         subprocess.run([*wayside, "fleet", "init", *fleet, *ports], check=True, stdout=subprocess.DEVNULL)
-        coordinator = subprocess.Popen([*wayside, "coordinator", "run", *fleet], stderr=subprocess.DEVNULL)
+        coordinator = subprocess.Popen(
+            [*_elsewhere(), *wayside, "coordinator", "run", *fleet], stderr=subprocess.DEVNULL
+        )
         stack.enter_context(coordinator)
         stack.callback(coordinator.terminate)
         self.client = Client(root / "fleet")
@@ -130,7 +133,13 @@ class Rig:
         enrol(self.client.invite([Newcomer(name=name)])[0].token, root / name)
         rows = [("time", self._names), *map(self._row, range(HISTORY_STEPS))]
         (root / f"{name}.csv").write_text("".join(f"{when},{','.join(row[:count])}\n" for when, row in rows))
-        return AgentProcess(root / name, f"data.paths={root / name}.csv", "data.quantity=speed").start()
+        agent = AgentProcess(root / name, f"data.paths={root / name}.csv", "data.quantity=speed")
+        return agent.start(wrapper=_elsewhere() if number else ())
+
+
+def _elsewhere() -> list[str]:
+    """Keeps what stands for other machines to one core, so that it cannot take them all from the measured agent."""
+    return ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
 
 
 def training(rig: Rig, _: argparse.Namespace) -> Figures:
