@@ -20,7 +20,8 @@ from fleet_core.profile import Profile
 
 PYTHONS = ("3.11", "3.13")  # of Debian 12 (Bookworm) and Debian 13 (Trixie)
 OMIT = (
-    "*/tests/*",
+    *("*/tests/*", "numpy/_core/_*_tests.*", "numpy/_core/_simd.*"),
+    *("*.dist-info/RECORD", "numba/cuda/*"),
     *("*.pyi", "*.pxd", "*.pyx", "*.pxi", "*.h", "*.c", "*.cpp", "*.a"),  # for compilers and type checkers
     *("numpy/f2py/*", "numpy/distutils/*", "numpy/random/_examples/*"),
     *(f"onnxruntime/{tool}/*" for tool in ("backend", "datasets", "quantization", "tools", "transformers")),

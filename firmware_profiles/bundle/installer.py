@@ -16,6 +16,7 @@ import platform
 import re
 import shlex
 import shutil
+import struct
 import subprocess
 import sys
 import zipfile
@@ -131,7 +132,23 @@ def _unpack(packed: Any, library: Path, omit: list[str]) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             with wheel.open(member) as source, path.open("wb") as target:
                 shutil.copyfileobj(source, target, 1 << 20)
+            if ".so" in path.suffixes:
+                _drop_symbols(path)
     copy.unlink()
+
+
+def _drop_symbols(path: Path) -> None:
+    """Cuts a library off after the last byte that the loader maps. What follows serves only debuggers."""
+    with path.open("r+b") as file:
+        header = file.read(64)
+        if not header.startswith(b"\x7fELF\x02\x01"):  # 64-bit, little-endian
+            return
+        table_at, entry_bytes, count = struct.unpack("<32xQ14xHH6x", header)
+        file.seek(table_at)
+        segments = [struct.unpack_from("<8xQ16xQ", file.read(entry_bytes)) for _ in range(count)]
+        file.truncate(max(file.tell(), *(start + size for start, size in segments)))
+        file.seek(0)
+        file.write(header[:40] + bytes(8) + header[48:60] + bytes(4))  # it now has no table of sections
 
 
 def _compile(slot: Path) -> None:

@@ -18,6 +18,7 @@ from fleet_core.errors import InputError
 from fleet_core.profile import Profile
 from fleet_core.release import TRUST_ROOT
 
+SYSTEM = PurePosixPath("/")
 UNITS = Path(__file__).with_name("units")
 UPDATER_MIB = 320  # a new release compiles its kernels beside the running agent, in the same service
 SYSTEM_SHARE = 0.1  # of the board's memory, which the service never gets
@@ -38,7 +39,7 @@ class Kit:
     bundle: Path
     profile: Profile
     site: Site
-    root: PurePosixPath = PurePosixPath("/")  # on the board
+    root: PurePosixPath = SYSTEM  # on the board
 
     def files(self, name: str, token: str | None) -> dict[str, bytes]:
         """All but the bundle, in the order in which to write them. With no token the board keeps its identity."""

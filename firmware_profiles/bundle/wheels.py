@@ -20,8 +20,8 @@ from fleet_core.errors import InputError
 SOURCE = Path(__file__).parents[2]
 PACKAGES = ("wayside", "edge_agent", "firmware_profiles", "fleet_core")
 NEWEST_GLIBC_MINOR = 36  # Debian 12's
-# onnxruntime asks for these, but only its model-conversion tools import them.
-UNUSED = frozenset({"protobuf", "flatbuffers"})
+# Only onnxruntime's model-conversion tools import the first two, and only Typer's coloured help the third.
+UNUSED = frozenset({"protobuf", "flatbuffers", "rich"})
 
 
 def cache_folder() -> Path:

@@ -11,13 +11,12 @@ import msgspec
 
 from firmware_profiles.bundle import provision
 from firmware_profiles.bundle.build import PYTHONS
-from firmware_profiles.bundle.kit import Kit
+from firmware_profiles.bundle.kit import SYSTEM, Kit
 from firmware_profiles.catalog import recognize
 from firmware_profiles.deploy.ssh import Ssh
 from fleet_core.errors import InputError
 from fleet_core.profile import Profile
 
-SYSTEM = PurePosixPath("/")
 # The kit goes to the disk, since /tmp may be memory. Its folder is private, and goes whatever happens.
 _INSTALL = (
     'set -e; mkdir -p "$1/var/tmp"; work=$(mktemp -d "$1/var/tmp/wayside.XXXXXX"); '

@@ -18,6 +18,7 @@ class Suite(StrEnum):
     STEP = "step"
     KERNELS = "kernels"
     SECURE_SUM = "secure-sum"
+    FOOTPRINT = "footprint"
 
 
 def main(

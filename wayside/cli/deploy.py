@@ -38,9 +38,9 @@ def deploy(
     """Install the agent on a running unit. Run again, it reinstalls and keeps identity, readings and ledger."""
     from coordinator.api.client import Client
     from firmware_profiles import load_profile
-    from firmware_profiles.bundle.kit import Kit, choose_bundle
+    from firmware_profiles.bundle.kit import SYSTEM, Kit, choose_bundle
     from firmware_profiles.deploy.ssh import Ssh
-    from firmware_profiles.deploy.unit import SYSTEM, Unit
+    from firmware_profiles.deploy.unit import Unit
     from wayside.operating import boards
 
     unit, client = Unit(Ssh(host, port, identity, ssh_config), PurePosixPath(root)), Client(fleet)

@@ -1,0 +1,1 @@
+"""Boots flashed disk images in qemu-system. Emulated: no Raspberry Pi firmware, kernel or board takes part."""
