@@ -1,6 +1,7 @@
 """Real bundles, agents, Mosquitto and a coordinator: a release that crashes, then a good one with power cuts."""
 
 import contextlib
+import datetime as dt
 import json
 import platform
 import shutil
@@ -13,9 +14,14 @@ import pytest
 
 from coordinator.api.requests import Plan
 from edge_agent.enrolment import load_credentials
+from edge_agent.readings.child import peak_mib
+from edge_agent.scheduler.budget import DataBudget
+from edge_agent.updater.download import download
+from edge_agent.updater.line import Line
 from firmware_profiles import load_profile
 from firmware_profiles.bundle.build import build_bundle, pack
-from hwtests.studies.agent_rig import TIRELESS, AgentProcess, until
+from firmware_profiles.release.rollout import describe_bundles
+from hwtests.studies.agent_rig import MAIN, TIRELESS, AgentProcess, until
 from tests.edge_agent.daemon.roads import DAY, artifact, job_with, readings
 from tests.edge_agent.updater.rig import PYTHON, Board
 from tests.live import LiveFleet
@@ -55,6 +61,21 @@ def belongings(board, agent):
     assert report.epsilon_spent > 0 and len(agent.bulletin().sensors) == 2
     ledger = json.loads((board.state / "ledger.json").read_text())
     return load_credentials(board.state).identity, report.sensors, report.newest_reading, ledger
+
+
+def bytes_to_fetch(board, held, wanted, folder):
+    folder.mkdir()
+    (folder / held.name).hardlink_to(held)
+    line = Line(load_credentials(board.state), budget := DataBudget(None))
+    download(line, describe_bundles([wanted]).builds[0], folder)
+    return budget.spent(dt.date.today())
+
+
+def updater_peak_mib(board):
+    code = "import atexit; from edge_agent.readings.child import peak_mib; atexit.register(lambda: print(peak_mib()))"
+    command = [board.slots / board.boot.active / "bin/python", "-c", f"{code}\n{MAIN}", "update", "check"]
+    command += ["--root", board.root, "--state", board.state, "--settings", board.settings]
+    return float(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
 @pytest.mark.slow
@@ -111,6 +132,9 @@ def test_a_board_ends_on_a_working_release_with_its_identity_readings_and_ledger
 
             board.power_off()
             update("publish", good, "--device", "rsu")
+            fetched = bytes_to_fetch(board, first, good, tmp_path / "held")
+            print(f"bundle {good.stat().st_size:,} bytes; {fetched:,} to fetch beside the one before")
+            assert fetched < good.stat().st_size / 50
             for what, condition in {
                 "downloaded": lambda: "1.2" in board.boot.failures,
                 "unpacking": lambda: (board.slots / "b/.wheel").exists(),
@@ -126,7 +150,9 @@ def test_a_board_ends_on_a_working_release_with_its_identity_readings_and_ledger
             settled("1.2")
             until(lambda: told()["running"] == "1.2", "the success to be told", LONG_S)
 
+            launcher_mib = peak_mib(board.process.pid)
             board.power_off()
+            print(f"launcher {launcher_mib:.1f} MiB; updater {updater_peak_mib(board):.1f} MiB")
             update("withdraw", "1.2")
             board.power_on()
             settled("1.0")
