@@ -1,11 +1,12 @@
 """Reads typed settings from a TOML file and `--set` overrides, naming the place of any mistake."""
 
 import difflib
+import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import msgspec
 from msgspec import inspect
@@ -18,6 +19,9 @@ MAX_FILE_BYTES = 1 << 20
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """Base of every table of settings. `__post_init__` may raise ValueError with the fix."""
 
+    # Keys that name files, each with the pattern of the path that its text begins with.
+    PATH_KEYS: ClassVar[Mapping[str, str]] = {}
+
 
 S = TypeVar("S", bound=Settings)
 
@@ -25,8 +29,13 @@ S = TypeVar("S", bound=Settings)
 def load_settings(
     kind: type[S], path: Path | None = None, overrides: Sequence[str] = (), flags: Mapping[str, Any] = {}
 ) -> S:
-    """Defaults, then the file, then `KEY=VALUE` overrides, then flags that are not None."""
-    known = dict(_fields(inspect.type_info(kind), ""))
+    """Defaults, then the file, then `KEY=VALUE` overrides, then flags that are not None.
+
+    A relative path in the file is looked for beside the file, and else left to the working directory.
+    """
+    fields = list(_fields(inspect.type_info(kind), ""))
+    known = {name: info for name, info, _ in fields}
+    patterns = {name: pattern for name, _, pattern in fields if pattern}
     given: list[tuple[str, str, Any]] = []
     if path:
         given += [(str(path), key, value) for key, value in _flatten(_read(path), "", known)]
@@ -45,6 +54,8 @@ def load_settings(
             raise InputError(f"{place}: unknown setting {key!r}. {_suggest(name, known)}")
         if place == str(path) and name in places:
             raise InputError(f"{place}: {key!r} is given twice, in different letter case. Keep one")
+        if path and place == str(path) and name in patterns:
+            value = _anchor(value, patterns[name], path.parent)
         *tables, leaf = name.split(".")
         table = tree
         for part in tables:
@@ -58,6 +69,8 @@ def load_settings(
         name = re.split(r"[`\[]", where)[0]
         if choices := _choices(known.get(name)):
             problem = f"choose one of {', '.join(choices)}"
+        if (blamed := problem.partition(" ")[0]) in places:  # a table's own check opens with the key
+            name = blamed
         raise InputError(f"{places.get(name, name or path or 'settings')}: {problem}") from None
 
 
@@ -76,13 +89,21 @@ def _read(path: Path) -> dict[str, Any]:
         ) from None
 
 
-def _fields(info: inspect.Type, prefix: str) -> Iterator[tuple[str, inspect.Type]]:
+def _anchor(value: Any, pattern: str, folder: Path) -> Any:
+    if isinstance(value, list):
+        return [_anchor(item, pattern, folder) for item in value]
+    match = re.match(pattern, value) if isinstance(value, str) else None
+    return str(folder / value) if match and os.path.lexists(folder / match[0]) else value
+
+
+def _fields(info: inspect.Type, prefix: str) -> Iterator[tuple[str, inspect.Type, str | None]]:
+    """Each dotted key, its type, and its pattern if it names a file."""
     assert isinstance(info, inspect.StructType)
     for field in info.fields:
         if isinstance(field.type, inspect.StructType):
             yield from _fields(field.type, f"{prefix}{field.name}.")
         else:
-            yield prefix + field.name, field.type
+            yield prefix + field.name, field.type, getattr(info.cls, "PATH_KEYS", {}).get(field.name)
 
 
 def _flatten(table: Mapping[str, Any], prefix: str, known: Mapping[str, object]) -> Iterator[tuple[str, Any]]:

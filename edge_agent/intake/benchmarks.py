@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from edge_agent.intake import vocabulary
 from edge_agent.intake.files import Source, check_size, damaged, need
 from edge_agent.intake.numbers import MAX_MAGNITUDE, drop_missing
-from edge_agent.intake.readings import Readings, choose_value, side_by_side
+from edge_agent.intake.readings import Readings, choose_value, side_by_side, tally
 from edge_agent.intake.settings import DataSettings
 from edge_agent.intake.stamps import Stamps, to_local
 from edge_agent.intake.table import listing
@@ -46,6 +46,7 @@ def load_array(source: Source) -> NDArray[Any]:
 def read_arrays(source: Source, settings: DataSettings) -> Readings:
     """(steps, sensors) or (steps, sensors, channels)."""
     array, label, notes = load_array(source), settings.value or "", []
+    others = {}
     if array.ndim not in (2, 3):
         raise InputError(f"{source.place}: the array is {array.shape}. Save it as (steps, sensors, channels)")
     if array.ndim == 3:
@@ -60,6 +61,7 @@ def read_arrays(source: Source, settings: DataSettings) -> Readings:
             )
         if channels == 3:
             label = _PEMS_CHANNELS[channel]
+            others = {name: tally(array[:, :, i]) for i, name in enumerate(_PEMS_CHANNELS) if i != channel}
             notes.append(
                 f"The channels are taken for PeMS's flow, occupancy and speed; data.value is {label}."
             )
@@ -67,7 +69,15 @@ def read_arrays(source: Source, settings: DataSettings) -> Readings:
     sensors = tuple(str(index) for index in range(array.shape[1]))
     values, quantity = _as_readings(array, source, settings), vocabulary.quantity(label)
     return Readings(
-        source.place, sensors, side_by_side(len(sensors)), values, None, quantity, wide=True, notes=notes
+        source.place,
+        sensors,
+        side_by_side(len(sensors)),
+        values,
+        None,
+        quantity,
+        wide=True,
+        notes=notes,
+        others=others,
     )
 
 

@@ -1,7 +1,7 @@
 """Reads DATEX II measured data, where each site reports numbered values for its lanes and classes."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, ParseError
@@ -10,10 +10,11 @@ import numpy as np
 
 from edge_agent.intake.files import Source, damaged, need
 from edge_agent.intake.numbers import MAX_MAGNITUDE, drop_missing
-from edge_agent.intake.readings import Readings, choose_value
+from edge_agent.intake.readings import Readings, choose_value, tally
 from edge_agent.intake.settings import DataSettings, Quantity
 from edge_agent.intake.stamps import Stamps, to_local
 from edge_agent.intake.table import NoReadingsError
+from fleet_core.arrays import Doubles
 from fleet_core.errors import InputError
 
 MAX_DEPTH = 64
@@ -46,13 +47,7 @@ def read_datex(source: Source, settings: DataSettings) -> Readings:
         )
     tag = held[choose_value(source.place, [_VALUES[tag][0] for tag in held], settings.value)]
     label, _, quantity, unit = _VALUES[tag]
-    counts = [len(site.values.get(tag, ())) for site in sites]
-    values = drop_missing(np.array([value for site in sites for value in site.values.get(tag, ())]), settings)
-    valid, owner = values >= 0, np.repeat(np.arange(len(sites)), counts)
-    with np.errstate(invalid="ignore"):
-        means = np.bincount(owner[valid], values[valid], len(sites)) / np.bincount(
-            owner[valid], minlength=len(sites)
-        )
+    means = {one: _site_means(sites, one, settings) for one in held}
 
     notes = [f"DATEX II: each site's {label} is the mean of its lanes and classes, less errors and blanks."]
     written = np.array([site.time.replace(tzinfo=None) for site in sites], "datetime64[s]").astype(np.int64)
@@ -65,14 +60,24 @@ def read_datex(source: Source, settings: DataSettings) -> Readings:
         source.place,
         tuple(index),
         np.array([[index[site.name]] for site in sites]),
-        means.astype(np.float32)[:, None],
+        means[tag].astype(np.float32)[:, None],
         Stamps.certain(seconds[:, None]),
         quantity,
         unit,
         usual_step_s=60,
         notes=notes,
         mapping={"value": label},
+        others={_VALUES[other][0]: tally(means[other]) for other in held if other != tag},
     )
+
+
+def _site_means(sites: Sequence[_Site], tag: str, settings: DataSettings) -> Doubles:
+    counts = [len(site.values.get(tag, ())) for site in sites]
+    values = drop_missing(np.array([value for site in sites for value in site.values.get(tag, ())]), settings)
+    valid, owner = values >= 0, np.repeat(np.arange(len(sites)), counts)
+    sums = np.bincount(owner[valid], values[valid], len(sites))
+    with np.errstate(invalid="ignore"):
+        return np.asarray(sums / np.bincount(owner[valid], minlength=len(sites)), np.float64)
 
 
 def _read_sites(source: Source) -> Iterator[_Site]:

@@ -1,5 +1,6 @@
 """Works out which columns of a table with times are sensors and values, and reads them."""
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -8,9 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from edge_agent.intake import cells, vocabulary
+from edge_agent.intake.grid import MAX_DISAGREEING
 from edge_agent.intake.numbers import read_numbers
 from edge_agent.intake.outside import read_signal_columns
-from edge_agent.intake.readings import Readings, choose_value, side_by_side
+from edge_agent.intake.readings import Readings, SeveralValuesError, choose_value, side_by_side, tally
+from edge_agent.intake.series import Tally
 from edge_agent.intake.settings import DAY_S, DataSettings
 from edge_agent.intake.stamps import Stamps, read_stamps
 from edge_agent.intake.table import NoReadingsError, Table, listing
@@ -18,7 +21,9 @@ from fleet_core.arrays import Indices
 from fleet_core.errors import InputError
 
 
-def read_timed(table: Table, time: Sequence[int], stem: str, settings: DataSettings) -> Readings:
+def read_timed(
+    table: Table, time: Sequence[int], stem: str, settings: DataSettings, survey: bool
+) -> Readings:
     """A long table, a wide one, one sensor's own file, or a row per day with a column per hour."""
     stamps = read_stamps(table, time, settings)
     times = next(iter(stamps.options.values()))
@@ -72,9 +77,20 @@ def read_timed(table: Table, time: Sequence[int], stem: str, settings: DataSetti
         signals=read_signal_columns(table, {*time, *sensor, *columns}, settings),
         notes=table.notes,
         mapping=mapping,
+        others=_tally_others(table, [c for c in numeric if c not in columns], settings) if survey else {},
     )
     is_webtris = "Total Carriageway Flow" in table.names and readings.quantity == "speed"
     return replace(readings, unit="km/h") if is_webtris else readings
+
+
+def _tally_others(table: Table, columns: Sequence[int], settings: DataSettings) -> dict[str, Tally]:
+    """The values that are not being read. A fault in one of them matters only once it is chosen."""
+    others = {}
+    for column in columns:
+        if vocabulary.quantity(table.names[column]):
+            with contextlib.suppress(InputError):
+                others[table.names[column]] = tally(read_numbers(table, [column], settings))
+    return others
 
 
 def sensor_names(table: Table, columns: Sequence[int]) -> list[str]:
@@ -137,6 +153,17 @@ def _find_sensor_columns(table: Table, times: Indices, taken: set[int], settings
         if part not in taken and repeated and distinct([*columns, part]) > distinct(columns):
             table.notes.append(f"Each {table.names[part]!r} counts as a sensor of its own.")
             columns.append(part)
+    # Signal systems number the detectors afresh at each site, so it takes both to name one.
+    for other in named:
+        if (
+            other not in columns
+            and _collide(table, columns, times)
+            and not _collide(table, [*columns, other], times)
+        ):
+            table.notes.append(
+                f"{table.names[columns[0]]!r} and {table.names[other]!r} together name a sensor."
+            )
+            columns = sorted([*columns, other])
     if not columns and repeated:
         # Repeated rows are alike. Rows that differ at one time belong to sensors, which something must name.
         rows = table.body.iloc[
@@ -149,6 +176,12 @@ def _find_sensor_columns(table: Table, times: Indices, taken: set[int], settings
                 f"Set data.sensor to one of {listing(others)}"
             )
     return columns
+
+
+def _collide(table: Table, columns: Sequence[int], times: Indices) -> bool:
+    """Whether rows share a time and a label more often than clock changes and stray repeats explain."""
+    codes, labels = table.labels(columns)
+    return len(times) > (1 + MAX_DISAGREEING) * len(np.unique(times * len(labels) + codes))
 
 
 def _find_value_column(
@@ -179,7 +212,8 @@ def _find_value_column(
         and re.search(r"\d", (table.header or [""] * table.width)[numeric[0]])
     ):
         return None
-    options = known or numeric or [c for c in table.with_role("total") if table.kinds[c] == "number"]
+    totals = [c for c in table.with_role("total") if c in free and table.kinds[c] == "number"]
+    options = known or [*totals, *numeric]  # beside a total, a lone other column is one of its classes
     if not options:
         raise NoReadingsError(
             f"{table.place}: no column of readings among {listing(table.names)}. Name it with data.value"
@@ -189,9 +223,12 @@ def _find_value_column(
     try:
         return options[choose_value(table.place, [table.names[column] for column in options], settings.value)]
     except InputError as error:
-        raise InputError(
-            f"{error}{'' if is_long and known else '. If each is a sensor, set data.layout=wide'}"
-        ) from None
+        if is_long and known:
+            raise
+        message = f"{error}. If each is a sensor, set data.layout=wide"
+        if isinstance(error, SeveralValuesError) and any(vocabulary.is_plain(table.names[c]) for c in known):
+            raise SeveralValuesError(message, error.likeliest) from None
+        raise InputError(message) from None
 
 
 def _wide_columns(
@@ -210,20 +247,23 @@ def _wide_columns(
 
 
 def _hour_columns(table: Table, free: Sequence[int]) -> dict[int, int]:
-    """For headers such as 00:00, 00:15, ... or H1 to H24: the second of the day at which each begins."""
+    """For headers such as 00:00, 00:15, ..., H1 to H24 or V00 to V95: the second of the day at which each begins."""
     clocks = {c: cells.split_stamp(table.names[c])[1] for c in free if cells.kind(table.names[c]) == "clock"}
-    numbered = {c: re.fullmatch(r"\D{0,12}(\d\d?)h?", table.names[c]) for c in free if table.header}
+    numbered = {
+        c: re.fullmatch(r"\D{0,12}(\d\d?)(?:h|[-_]\d\d?)?", table.names[c]) for c in free if table.header
+    }
     hours = {column: int(match[1]) for column, match in numbered.items() if match}
     count = len(clocks) if clocks else len(hours)
     # Whatever their spelling, that many columns under clock-like names divide the day evenly.
     if clocks and count >= 24 and DAY_S % count == 0:
-        first = next(iter(clocks.values()))
-        if first and first.second % 43_200 in (0, DAY_S // count):
+        opening = next(iter(clocks.values()))
+        if opening and opening.second % 43_200 in (0, DAY_S // count):
             return {column: index * (DAY_S // count) for index, column in enumerate(clocks)}
     if len(clocks) > 1:
         return {column: clock.second for column, clock in clocks.items() if clock}
-    if sorted(hours.values()) in (list(range(24)), list(range(1, 25))):
-        return {column: (hour - min(hours.values())) * 3600 for column, hour in hours.items()}
+    first = min(hours.values(), default=0)
+    if count in (24, 48, 96) and first < 2 and sorted(hours.values()) == list(range(first, first + count)):
+        return {column: (hour - first) * (DAY_S // count) for column, hour in hours.items()}
     return {}
 
 

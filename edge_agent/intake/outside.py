@@ -80,8 +80,16 @@ def read_signal_files(settings: DataSettings) -> tuple[list[Signal], list[str]]:
 def join_signals(
     signals: Sequence[Signal], times: Indices, step_s: int
 ) -> tuple[Floats | None, tuple[str, ...], list[str]]:
-    """(T, K) on the series' steps, with the K names and notes. NaN where a signal is not known."""
-    names = tuple(dict.fromkeys(signal.name for signal in signals))
+    """(T, K) on the series' steps, with the K names and notes. NaN where a signal is not known.
+
+    Holidays and events come first and the flags of words last, since a model has most room for the first.
+    """
+    listed = {signal.name for signal in signals if signal.until is not None}
+
+    def rank(name: str) -> tuple[bool, bool]:
+        return name not in listed and vocabulary.role(name) not in ("holiday", "event"), "=" in name
+
+    names = tuple(sorted(dict.fromkeys(signal.name for signal in signals), key=rank))
     if len(names) > MAX_SIGNALS:
         raise InputError(
             f"{len(names)} outside signals, over the limit of {MAX_SIGNALS}. Choose with data.outside"

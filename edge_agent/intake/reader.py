@@ -7,8 +7,10 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
+from edge_agent.intake import vocabulary
 from edge_agent.intake.benchmarks import read_arrays, read_hdf5
 from edge_agent.intake.datex import read_datex
 from edge_agent.intake.files import Source, open_sources
@@ -19,11 +21,11 @@ from edge_agent.intake.matrix import put_on_clock, read_matrix
 from edge_agent.intake.meaning import drop_codes, find_meaning
 from edge_agent.intake.outside import Signal, join_signals, read_signal_files
 from edge_agent.intake.readings import Readings
-from edge_agent.intake.series import Series
+from edge_agent.intake.series import Series, Tally
 from edge_agent.intake.settings import DataSettings, spell_step
 from edge_agent.intake.stamps import find_time_columns, settle
 from edge_agent.intake.steps import find_steps
-from edge_agent.intake.table import NoReadingsError
+from edge_agent.intake.table import NoReadingsError, listing
 from fleet_core.arrays import Indices
 from fleet_core.errors import InputError
 
@@ -36,21 +38,27 @@ _PERIOD_IN_NAME = re.compile(
 )
 
 
-def read_series(paths: Sequence[Path], settings: DataSettings, contents: Sequence[Source] = ()) -> Series:
+def read_series(
+    paths: Sequence[Path], settings: DataSettings, contents: Sequence[Source] = (), survey: bool = False
+) -> Series:
     """Reads files and folders. What was understood is in `notes`; what cannot be is an InputError.
 
     `contents` stands in for what is on disk, as when only the end of a growing file is wanted.
+    `survey` also parses the values that are not forecast, to fill `others`.
     """
     try:
-        return _read_series(paths, settings, contents)
+        series = _read_series(paths, settings, contents, survey)
+        return _add_beside(series, paths, settings, contents) if settings.beside else series
     except MemoryError:
         raise InputError(
             f"{paths[0]}: too large for this machine's memory. Give fewer or smaller files"
         ) from None
 
 
-def _read_series(paths: Sequence[Path], settings: DataSettings, contents: Sequence[Source]) -> Series:
-    files, notes = _read_files(paths, settings, contents)
+def _read_series(
+    paths: Sequence[Path], settings: DataSettings, contents: Sequence[Source], survey: bool = False
+) -> Series:
+    files, notes = _read_files(paths, settings, contents, survey)
     dated, matrix_step_s = True, None
     if files[0].stamps is None:
         matrix, matrix_step_s = put_on_clock(files, settings)
@@ -96,12 +104,50 @@ def _read_series(paths: Sequence[Path], settings: DataSettings, contents: Sequen
         quantity or "",
         tuple(dict.fromkeys(notes + signal_notes + join_notes)),
         tuple((key, value) for key, value in mapping.items() if value),
+        _sum_others(files) if survey else (),
     )
     return _keep_covered(series, settings.min_coverage, files[0].place)
 
 
+def _sum_others(files: Sequence[Readings]) -> tuple[tuple[str, Tally], ...]:
+    sums: dict[str, Tally] = defaultdict(lambda: Tally(0, 0.0))
+    for file in files:
+        for name, (readings, total) in file.others.items():
+            sums[name] = Tally(sums[name].readings + readings, sums[name].total + total)
+    return tuple(sums.items())
+
+
+def _add_beside(
+    series: Series, paths: Sequence[Path], settings: DataSettings, contents: Sequence[Source]
+) -> Series:
+    """Each value is read as if it were the one to forecast, so that it is resampled by its own rule."""
+    plain = msgspec.structs.replace(
+        settings, step=spell_step(series.step_s), quantity=None, unit=None, min_coverage=0.0
+    )
+    beside = np.full((*series.values.shape, len(settings.beside)), np.nan, np.float32)
+    for layer, name in enumerate(settings.beside):
+        # Lanes' counts add up, but their speeds do not.
+        adds = vocabulary.quantity(name) in ("flow", "rate")
+        repeats = "mean" if settings.repeats == "sum" and not adds else settings.repeats
+        try:
+            other = _read_series(paths, msgspec.structs.replace(plain, value=name, repeats=repeats), contents)
+        except InputError as error:
+            raise InputError(str(error).replace("data.value", "data.beside")) from None
+        _, rows, their_rows = np.intersect1d(series.times, other.times, return_indices=True)
+        _, columns, theirs = np.intersect1d(series.sensors, other.sensors, return_indices=True)
+        beside[rows[:, None], columns, layer] = other.values[np.ix_(their_rows, theirs)]
+        found = beside[:, :, layer]
+        if not (np.isfinite(found) & (found != series.values) & (series.values != 0)).any():
+            raise InputError(
+                f"{paths[0]}: data.beside asks for {name!r}, but the sensors have no such value beside the one "
+                "to forecast. Name another column of a long table, or unset it"
+            )
+    note = f"The model also reads each sensor's {listing(settings.beside)}."
+    return replace(series, beside=beside, notes=(*series.notes, note))
+
+
 def _read_files(
-    paths: Sequence[Path], settings: DataSettings, contents: Sequence[Source]
+    paths: Sequence[Path], settings: DataSettings, contents: Sequence[Source], survey: bool
 ) -> tuple[list[Readings], list[str]]:
     """In a folder, files that hold no readings are passed over, as are the graph and the outside signals."""
     if not paths:
@@ -113,7 +159,7 @@ def _read_files(
         if source.in_folder and Path(source.place).resolve() in others:
             continue
         try:
-            found.append((_read_file(source, settings), source.in_folder))
+            found.append((_read_file(source, settings, survey), source.in_folder))
         except NoReadingsError as error:
             if not source.in_folder:
                 raise
@@ -134,7 +180,7 @@ def _read_files(
     return timed or [file for file, _ in found], notes
 
 
-def _read_file(source: Source, settings: DataSettings) -> Readings:
+def _read_file(source: Source, settings: DataSettings, survey: bool) -> Readings:
     special = {"arrays": read_arrays, "hdf5": read_hdf5, "xml": read_datex}.get(format_of(source))
     if special:
         return special(source, settings)
@@ -142,7 +188,7 @@ def _read_file(source: Source, settings: DataSettings) -> Readings:
     if table.with_role("latitude") and not table.with_role("time", "day", "hour") and source.in_folder:
         raise NoReadingsError(f"{table.place}: a list of sites, not of readings. Give it with --graph")
     time = find_time_columns(table, settings)
-    return read_timed(table, time, source.stem, settings) if time else read_matrix(table, settings)
+    return read_timed(table, time, source.stem, settings, survey) if time else read_matrix(table, settings)
 
 
 def without_period(name: str) -> str:
@@ -235,11 +281,4 @@ def _keep_covered(series: Series, least: float, place: str) -> Series:
     series = series.select(kept)
     days = series.times.astype("datetime64[D]")
     rows = np.isin(days, days[~np.isnan(series.values).all(axis=1)])
-    outside = None if series.outside is None else series.outside[rows]
-    return replace(
-        series,
-        values=series.values[rows],
-        times=series.times[rows],
-        outside=outside,
-        notes=(*series.notes, note),
-    )
+    return replace(series.at(rows), notes=(*series.notes, note))

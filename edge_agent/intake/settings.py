@@ -3,12 +3,13 @@
 import codecs
 import re
 from datetime import datetime
-from typing import Literal
+from typing import ClassVar, Literal
 from zoneinfo import ZoneInfo
 
 from fleet_core.settings import Settings
 
 DAY_S = 86_400
+MAX_BESIDE = 2
 Quantity = Literal["flow", "rate", "speed", "occupancy"]
 
 _SECONDS = {
@@ -27,6 +28,8 @@ _SECONDS = {
 class DataSettings(Settings, frozen=True):
     """Every key is optional. A key left unset is worked out from the files, or asked for."""
 
+    PATH_KEYS: ClassVar = dict.fromkeys(("paths", "graph", "outside_paths"), ".+")
+
     paths: tuple[str, ...] = ()
     graph: str | None = None
     graph_kind: Literal["weights", "distances"] | None = None
@@ -35,6 +38,7 @@ class DataSettings(Settings, frozen=True):
     time: tuple[str, ...] = ()
     sensor: tuple[str, ...] = ()
     value: str | None = None
+    beside: tuple[str, ...] = ()  # a sensor's other values, which the model reads but does not forecast
     layout: Literal["long", "wide"] | None = None
     header: bool | None = None
     sheet: str | None = None
@@ -78,6 +82,8 @@ class DataSettings(Settings, frozen=True):
             raise ValueError(
                 f"data.timezone is {self.timezone!r}. Name a zone such as Europe/Berlin or America/Chicago"
             ) from None
+        if len(self.beside) > MAX_BESIDE:
+            raise ValueError(f"data.beside names {len(self.beside)} values. Give at most {MAX_BESIDE}")
         if not 0 <= self.min_coverage <= 1:
             raise ValueError(f"data.min_coverage is a share from 0 to 1, not {self.min_coverage}")
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from edge_agent.intake import cells, vocabulary
 from edge_agent.intake.numbers import read_numbers
-from edge_agent.intake.settings import DAY_S, DataSettings
+from edge_agent.intake.settings import DAY_S, DataSettings, spell_step
 from edge_agent.intake.table import Table, listing
 from fleet_core.arrays import Doubles, Indices
 from fleet_core.errors import InputError
@@ -25,11 +25,14 @@ _ENDINGS = {
     "bis",
     "ende",
     "fin",
+    "eind",
+    "til",
     "created",
     "updated",
     "modified",
     "published",
 }
+_HOUR_SPAN = re.compile(r"^(\d\d?) ?[-_\u2013] ?\d\d?$")  # 07-08
 _UTC_NOTE = "Times are in UTC. Traffic follows the local clock, so set data.timezone, as in Europe/Berlin."
 _FIX = "Mend the cell, or describe the spelling, as in --set 'data.time_format=%d.%m.%Y %H:%M'"
 
@@ -66,14 +69,14 @@ def find_time_columns(table: Table, settings: DataSettings) -> list[int]:
     if settings.time:
         return [table.find(name, "data.time") for name in settings.time]
     dates = [column for column, kind in enumerate(table.kinds) if kind == "date"]
-    parts = [table.with_role(role) for role in ("year", "month", "day")]
+    parts = [table.with_role(role) or table.matches(role[0]) for role in ("year", "month", "day")]
     if dates:
         columns = [max(dates, key=lambda column: (not is_ending(table, column), len(table.texts(column)[1])))]
         if any(
             clock and clock.second for _, clock in map(cells.split_stamp, table.texts(columns[0])[1][:50])
         ):
             return columns
-    elif all(parts):
+    elif all(parts) and table.with_role("year"):
         columns = [found[0] for found in parts]
     else:
         named = [c for c in table.with_role("time", "day") if table.kinds[c] in ("text", "number")]
@@ -84,6 +87,8 @@ def find_time_columns(table: Table, settings: DataSettings) -> list[int]:
     clocks = [column for column, kind in enumerate(table.kinds) if kind == "clock"]
     hours = [c for c in table.with_role("hour", "time") if c not in columns and table.kinds[c] != "date"]
     hours = [c for c in hours if table.roles[c] == "hour" or len(table.body[c].iloc[-1]) <= 4]
+    slots = [c for c in table.matches("interval") + table.matches("period") if table.kinds[c] == "number"]
+    hours += [c for c in slots if len(table.texts(c)[1]) >= 24]  # one number throughout is the step's length
     if clocks:
         return [*columns, min(clocks, key=lambda column: is_ending(table, column))]
     return columns + hours[:1] + (table.with_role("minute")[:1] if hours else [])
@@ -131,6 +136,8 @@ def read_stamps(table: Table, columns: Sequence[int], settings: DataSettings) ->
         )
 
     in_day = _read_clock(table, columns[count:], settings) if columns[count:] else 0
+    if settings.stamps == "start" and any(is_ending(table, column) for column in columns):
+        table.notes.append("The time column's name suggests the ends of steps. If so, set data.stamps=end.")
     if settings.clock == "utc" or {"utc", "gmt"} & set(vocabulary.words(table.names[columns[0]])):
         offsets = np.nan_to_num(offsets)
     options = {}
@@ -216,6 +223,17 @@ def _from_numbers(table: Table, column: int, settings: DataSettings) -> tuple[Do
     return np.tile(np.round(seconds), (len(cells.ORDERS), 1)), np.full(len(texts), offset)
 
 
+def _counted_step_s(numbers: Doubles) -> int | None:
+    """The step, if the numbers run evenly through a whole day: as 1 to 96, or in minutes, or in seconds."""
+    distinct = np.unique(numbers)
+    count, rises = len(distinct), np.unique(np.diff(distinct))
+    if count < 24 or DAY_S % count or len(rises) != 1 or distinct[0] not in (0, rises[0]):
+        return None
+    numbered = rises[0] == 1 and count % 48 == 0
+    hundreds = count == 24 and distinct[0] == rises[0] == 100  # 0100 to 2400
+    return DAY_S // count if numbered or hundreds or count * rises[0] in (DAY_S // 60, DAY_S) else None
+
+
 def _read_clock(table: Table, columns: Sequence[int], settings: DataSettings) -> Indices:
     """Seconds of the day from a column of times, or of hours and perhaps one of minutes."""
     if len(columns) > 2:
@@ -224,11 +242,18 @@ def _read_clock(table: Table, columns: Sequence[int], settings: DataSettings) ->
         )
     codes, texts = table.texts(columns[0])
     if table.kinds[columns[0]] != "number":
-        clocks = [cells.split_stamp(cells.tidy(text))[1] for text in texts]
+        clocks = [cells.split_stamp(_HOUR_SPAN.sub(r"\1:00", cells.tidy(text)))[1] for text in texts]
         seconds = np.array([clock.second if clock else np.nan for clock in clocks])[codes]
     else:
         hours = read_numbers(table, columns[:1], settings)[:, 0]
-        if np.median(hours) > 24:  # 0815 for 08:15
+        if step_s := _counted_step_s(hours):
+            first = hours.min()
+            table.notes.append(
+                f"{table.names[columns[0]]!r} counts the day's steps of {spell_step(step_s)}, "
+                f"so {first:g} is taken to begin at midnight."
+            )
+            seconds = (np.searchsorted(np.unique(hours), hours) + (settings.stamps == "end")) * float(step_s)
+        elif np.median(hours) > 24:  # 0815 for 08:15
             seconds = np.where(hours % 100 < 60, hours // 100 * 3600 + hours % 100 * 60, np.nan)
         elif hours.max() < 1:  # a spreadsheet's share of a day
             seconds = hours * DAY_S

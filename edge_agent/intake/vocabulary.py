@@ -13,7 +13,9 @@ def _set(text: str) -> frozenset[str]:
 
 # A name has a role when it holds one of the role's words and otherwise only filler. So "Station ID" names
 # the sensor column, while "Station Road" and "sensor_12" are sensors.
-_FILLER = _set("id no nr num number code name ref reference key of the de du la local utc gmt value iso")
+_FILLER = _set(
+    "id no nr nb num number code name ref reference key identifiant of the de du la local utc gmt value iso"
+)
 _ROLES = {
     "year": ("year yr jahr annee ano anno jaar", ""),
     "month": ("month monat mois mes mese maand", ""),
@@ -23,17 +25,19 @@ _ROLES = {
     "minute": ("minute min mm minuto minuut", ""),
     "time": (
         "time timestamp date datetime datum zeit uhrzeit zeitstempel zeitpunkt fecha tijd horodatage epoch "
-        "unix ts dt start begin",
+        "unix ts dt start begin pvm",
         "stamp measurement period interval count record reading observation end ending s ms",
     ),
     "sensor": (
         "sensor detector station site loop counter device link segment location junction vds tmc mq det "
         "detid msid zst zahlstelle messstelle messquerschnitt detektor capteur estacion sensore meetpunt "
-        "locatie cosit countline point iu id sensorid stationid siteid detectorid segmentid linkid node",
-        "count measurement traffic kurzname short ac midas legacy",
+        "locatie cosit countline point iu id sensorid stationid siteid detectorid segmentid linkid node "
+        "arc troncon postazione meetlocatie pistetunnus trafikkregistreringspunkt",
+        "count measurement traffic kurzname short ac midas legacy scats",
     ),
     "part": (
-        "direction dir lane richtung ri spur fahrstreifen sens voie sentido carril rijstrook richting",
+        "direction dir lane richtung ri spur fahrstreifen sens voie sentido carril rijstrook richting "
+        "suunta kaista",
         "travel traffic cardinal seq",
     ),
     "latitude": ("lat latitude breite breitengrad latitud breedtegraad", "wgs gps deg y"),
@@ -49,7 +53,7 @@ _ROLES = {
         "weather wetter meteo cloud clouds wind windspeed humidity visibility fog",
         "main description all cover speed relative condition conditions km h m s",
     ),
-    "total": ("total totals sum summe gesamt totaal totale average mean", "grand"),
+    "total": ("total totals sum summe gesamt totaal totale yhteensa average mean", "grand"),
     "index": ("index row unnamed step", ""),
 }
 _ROLE_WORDS = {role: (_set(own), _set(own) | _set(more) | _FILLER) for role, (own, more) in _ROLES.items()}
@@ -66,7 +70,7 @@ _QUANTITIES: dict[Quantity, frozenset[str]] = {
     "occupancy": _set("occupancy occ belegung occupation ocupacion"),
     "flow": _set(
         "flow flows volume vol count counts vehicles veh cars traffic intensity anzahl verkehrsstarke kfz "
-        "debit intensidad intensiteit flusso vph"
+        "debit intensidad intensiteit flusso vph fahrzeuge transiti trafikkmengde"
     ),
 }
 _QUALIFIERS = _set("total all avg average mean median hourly vehicle motor per km h hr hour min q v")

@@ -2,9 +2,7 @@
 
 import contextlib
 import dataclasses
-import io
 import json
-import sys
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,6 +35,7 @@ def inspect(
     try:
         from edge_agent.intake.graph import read_graph
         from edge_agent.intake.reader import read_series
+        from edge_agent.intake.readings import SeveralValuesError
     except ImportError:
         raise InputError("reading data needs the data extra: pip install 'wayside[data]'") from None
     from wayside.inspection.health import check_health
@@ -44,14 +43,18 @@ def inspect(
     from wayside.inspection.summary import summarize
     from wayside.inspection.text import describe
 
-    series = read_series(paths or [Path(path) for path in settings.paths], settings)
+    paths = paths or [Path(path) for path in settings.paths]
+    try:
+        series = read_series(paths, settings, survey=settings.value is None)
+    except SeveralValuesError as doubt:
+        series = read_series(paths, msgspec.structs.replace(settings, value=doubt.likeliest), survey=True)
+        note = f"{doubt.likeliest!r} is shown, but training needs data.value. {doubt}."
+        series = dataclasses.replace(series, notes=(note, *series.notes))
     weights = read_graph(Path(settings.graph), series.sensors, settings) if settings.graph else None
     health = check_health(series)
     summary = summarize(series, health, weights, settings)
     if heatmap:
         save_picture(series, health.suspect, heatmap)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # sensors' names may not fit the terminal
     if as_json:
         print(json.dumps(dataclasses.asdict(summary), indent=2))
     else:

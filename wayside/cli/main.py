@@ -1,5 +1,6 @@
 """The entry point: gathers the subcommands, and turns refusals into one line and exit status 2."""
 
+import io
 import sys
 
 import typer
@@ -40,6 +41,8 @@ app.add_typer(data.app, name="data")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names from users' files may not fit the terminal
     try:
         app()
     except InputError as error:

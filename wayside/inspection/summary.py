@@ -19,6 +19,13 @@ class GraphSummary:
 
 
 @dataclass(frozen=True)
+class OtherValue:
+    name: str
+    readings: int
+    mean: float | None
+
+
+@dataclass(frozen=True)
 class Summary:
     sensors: int
     steps: int
@@ -32,6 +39,8 @@ class Summary:
     readings: int
     quantity: str
     unit: str
+    value: str  # the column that these figures describe; empty unless other values are listed
+    other_values: tuple[OtherValue, ...]
     days_left_out: int
     outside: tuple[str, ...]
     notes: tuple[str, ...]
@@ -59,6 +68,11 @@ def summarize(series: Series, health: Health, graph: Floats | None, settings: Da
         readings=len(readings),
         quantity=series.quantity,
         unit=series.unit,
+        value=str(dict(series.mapping).get("value", series.quantity)) if series.others else "",
+        other_values=tuple(
+            OtherValue(name, count, total / count if count else None)
+            for name, (count, total) in series.others
+        ),
         days_left_out=int(days[-1] - days[0] + 1 - len(days)),
         outside=series.outside_names,
         notes=series.notes,

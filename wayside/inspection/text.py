@@ -36,6 +36,13 @@ def _facts(summary: Summary) -> list[str]:
         f"steps        {summary.steps:,} of {spell_step(summary.step_seconds)}, {span}",
         f"values       {measure}: mean {summary.mean:.5g}, from {summary.minimum:g} to {summary.maximum:g}",
     ]
+    if summary.value:
+        lines[-1] += f" ({summary.value!r})"
+    for other in summary.other_values:
+        facts = (
+            "no readings" if other.mean is None else f"mean {other.mean:.5g} of {other.readings:,} readings"
+        )
+        lines.append(f"also         {other.name!r}: {facts}")
     if summary.outside:
         lines.append(f"outside      {listing(summary.outside, 6)}")
     if graph := summary.graph:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
@@ -17,6 +17,8 @@ DEFAULT_DEVICES = 8
 
 
 class Simulation(Job, frozen=True):
+    PATH_KEYS: ClassVar = {"model": r".+\.py(?=:)"}
+
     devices: Annotated[int, Meta(ge=1, le=2000)] | None = None  # None: 8, or one a sensor if there are fewer
     baselines: tuple[Literal["alone", "central"], ...] = ()  # beside those that need no training
     data: DataSettings = DataSettings()

@@ -16,6 +16,7 @@ SHARED_FEATURES = 2 * len(HARMONICS) + 4 + OUTSIDE_SLOTS
 
 _EPOCH_WEEKDAY = 3  # 1970-01-01 was a Thursday
 _SATURDAY = 5
+_MIXED_SLOTS = 3
 _OUTSIDE_LIMIT = 3.0  # standard deviations; weather files hold values such as 0 K
 
 
@@ -45,8 +46,28 @@ def shared_features(series: Series, clock: Clock, train_end: int) -> Floats:
     origins = np.arange(len(series.values) + 1)
     angle = 2 * np.pi * (clock.seconds[origins, None] % DAY_S / DAY_S) * HARMONICS
     days = np.column_stack([clock.weekend[origins], clock.weekday[origins] == _SATURDAY])
-    parts = [np.sin(angle), np.cos(angle), days, _jump_marks(clock, origins), _outside(series, train_end)]
+    outside = _into_slots(_outside(series, train_end), OUTSIDE_SLOTS - _beside_slots(series))
+    parts = [np.sin(angle), np.cos(angle), days, _jump_marks(clock, origins), outside]
     return np.concatenate(parts, axis=1, dtype=np.float32)
+
+
+def _beside_slots(series: Series) -> int:
+    """How many of the last outside slots go to the sensor's own other values."""
+    return 0 if series.beside is None else 2 * series.beside.shape[2]
+
+
+def _into_slots(signals: Floats, room: int) -> Floats:
+    """(T + 1, OUTSIDE_SLOTS). With more signals than `room`, the later ones share its last three slots.
+
+    Each of those gets a fixed direction of its own, so that a slot means the same on every device.
+    """
+    slots = np.zeros((len(signals), OUTSIDE_SLOTS), np.float32)
+    if signals.shape[1] > room:
+        own, rest = np.split(signals, [room - _MIXED_SLOTS], axis=1)
+        angles = np.pi * (np.arange(rest.shape[1]) + 0.5) / rest.shape[1]
+        signals = np.hstack([own, rest @ np.cos(np.outer(angles, np.arange(1, _MIXED_SLOTS + 1)))])
+    slots[:, : signals.shape[1]] = signals
+    return slots
 
 
 def _jump_marks(clock: Clock, origins: Indices) -> Floats:
@@ -60,10 +81,9 @@ def _jump_marks(clock: Clock, origins: Indices) -> Floats:
 
 def _outside(series: Series, train_end: int) -> Floats:
     """Each signal at the step before the origin, standardized on the training part; 0 if unknown."""
-    slots = np.zeros((len(series.values) + 1, OUTSIDE_SLOTS), np.float32)
-    if series.outside is None:
-        return slots
-    for slot, signal in enumerate(series.outside.T[:OUTSIDE_SLOTS]):
+    signals = () if series.outside is None else series.outside.T
+    slots = np.zeros((len(series.values) + 1, len(signals)), np.float32)
+    for slot, signal in enumerate(signals):
         seen = signal[:train_end][np.isfinite(signal[:train_end])].astype(np.float64)
         if len(seen) == 0 or seen.min() == seen.max():
             continue

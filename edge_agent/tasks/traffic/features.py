@@ -11,10 +11,12 @@ import numpy as np
 from numba import njit
 
 from edge_agent.intake.series import Series
+from edge_agent.tasks.traffic.cleaning import clean
 from edge_agent.tasks.traffic.clock import SHARED_FEATURES, Clock, shared_features
 from edge_agent.tasks.traffic.neighbours import NEIGHBOURS, leading_sensors
+from edge_agent.tasks.traffic.peers import Peers
 from edge_agent.tasks.traffic.scoring import HORIZON, LAGS
-from edge_agent.tasks.traffic.tracks import Track, build_tracks
+from edge_agent.tasks.traffic.tracks import USUAL_DAYS, Track, build_tracks
 from fleet_core.arrays import Flags, Floats, Indices
 
 GAIN = 5.0  # model units in a level, which brings typical changes near 1
@@ -69,6 +71,7 @@ class Features:
             district = _district_surprise(readings, self._tracks[:, Track.WEEKLY, LAGS:-HORIZON])
         self._shared = np.hstack([shared_features(series, clock, train_end), district])
         self._reach = _reach(self._tracks.shape, leaders)
+        self._beside = None if series.beside is None else _beside(series.beside, clock, train_end)
 
     def last(self, sensors: Indices, origins: Indices) -> Floats:
         """(examples,): the cleaned reading before each origin, from which the model forecasts the change."""
@@ -78,7 +81,22 @@ class Features:
         """(examples, FEATURES). Whatever is unknown reads as 0."""
         out = np.empty((len(sensors), FEATURES), np.float32)
         _gather(self._tracks.ravel(), self._reach, _RELATIVE, self._shared, sensors, origins, out)
+        if self._beside is not None:
+            end = FEATURES - len(_DISTRICT_LAGS)
+            out[:, end - self._beside.shape[2] : end] = self._beside[sensors, origins]
         return out
+
+
+def _beside(values: Floats, clock: Clock, train_end: int) -> Floats:
+    """(N, T + 1, 2 K), by origin, from (T, N, K): each value's last reading against its level and its usual."""
+    steps, sensors, layers = values.shape
+    out = np.zeros((sensors, steps + 1, 2 * layers), np.float32)
+    alike = Peers.of(2 * clock.slot + clock.weekend)
+    for layer in range(layers):
+        for sensor, row in enumerate(clean(values[:, :, layer], clock.step_s, train_end).readings):
+            out[sensor, 1:, 2 * layer] = row - 1
+            out[sensor, 1:, 2 * layer + 1] = GAIN * (row - alike.median(row, USUAL_DAYS, train_end)[:steps])
+    return np.nan_to_num(out, copy=False)
 
 
 def _district_surprise(readings: Floats, usual: Floats) -> Floats:

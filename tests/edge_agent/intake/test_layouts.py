@@ -17,6 +17,13 @@ HOURS = range(24)
         ("end,start,Detector,Volume", lambda s, h, v: f"2024-01-02 {h}:59,2024-01-02 {h}:00,{s},{v}"),
         ("id,station,ts,lat,lon,flow,speed_limit", lambda s, h, v: f"{v}9,{s},2024-01-02 {h}:00,1,2,{v},50"),
         (",timestamp,sensor,reading", lambda s, h, v: f"{v},2024-01-02 {h}:00,{s},{v}"),
+        ("Yr,M,D,HH,MM,Vol,SegmentID", lambda s, h, v: f"2024,1,2,{h},0,{v},{s}"),
+        ("site,date,hour,count", lambda s, h, v: f"{s},2024-01-02,{h:02}-{h + 1:02},{v}"),
+        ("site,date,hour,count", lambda s, h, v: f"{s},2024-01-02,{100 * h + 100},{v}"),
+        ("day,interval,detid,flow", lambda s, h, v: f"2024-01-02,{3600 * h},{s},{v}"),
+        ("site,date,time,count", lambda s, h, v: f"{s},2024-01-02,{60 * h},{v}"),
+        ("site,eind,begin,flow", lambda s, h, v: f"{s},2024-01-02 {h}:59,2024-01-02 {h}:00,{v}"),
+        ("Identifiant arc;Date;Débit horaire", lambda s, h, v: f"{s};2024-01-02T{h:02}:00+01:00;{v}"),
     ],
 )
 def test_ordinary_long_tables_need_no_settings(read, header, row):
@@ -32,6 +39,7 @@ def test_ordinary_long_tables_need_no_settings(read, header, row):
         [f"{h:02}:00" for h in HOURS],
         [f"H{h + 1}" for h in HOURS],
         [f"hour_{h:02}" for h in HOURS],
+        [f"{h:02}_{h + 1:02}" for h in HOURS],
         [f"{(h - 1) % 12 + 1}:00-{h % 12 + 1}:00{'AM' if h < 11 or h == 23 else 'PM'}" for h in HOURS],
     ],
 )
@@ -66,7 +74,7 @@ def test_several_values_need_choosing(read, refusal):
         ["time", "site", "Flow", "Speed (km/h)"],
         *([f"2024-01-02 {h}:00", "A", h, 50 + h] for h in HOURS),
     ]
-    assert "'Flow', 'Speed (km/h)'. Choose one, as in --set 'data.value=Flow'" in refusal(rows)
+    assert "'Flow', 'Speed (km/h)'. Choose one, as in --set data.value=Flow" in refusal(rows)
     assert "Did you mean 'Flow'?" in refusal(rows, value="flwo")
     series = read(rows, value="speed")
     assert (series.values[1, 0], series.quantity, series.unit) == (51, "speed", "km/h")
@@ -120,3 +128,39 @@ def test_files_of_different_quantities_do_not_mix(refusal, save):
 def test_missing_paths_and_empty_folders_are_named(refusal, tmp_path):
     assert "gone.csv: No such file" in refusal(tmp_path / "gone.csv")
     assert "no data files" in refusal(tmp_path)
+
+
+def test_a_class_is_not_taken_for_the_total_beside_it(read, refusal):
+    rows = [["site", "time", "Total", "Bus"], *(["A", f"2024-01-02 {h}:00", 100 + h, 2] for h in HOURS)]
+    assert "data.value=Total" in refusal(rows)
+    assert read(rows, value="Total").values[3, 0] == 103
+
+
+def test_detectors_numbered_within_each_site_with_a_column_per_quarter_hour(read):
+    header = ["NB_SCATS_SITE", "QT_INTERVAL_COUNT", "NB_DETECTOR", *(f"V{n:02}" for n in range(96))]
+    rows = [[s, "2024-01-02 00:00:00", d, *range(s + d, s + d + 96)] for s in (100, 200) for d in (1, 2)]
+    series = read([header, *rows])
+    assert (series.sensors, series.step_s) == (("100/1", "100/2", "200/1", "200/2"), 900)
+    np.testing.assert_array_equal(series.values[95], [196, 197, 296, 297])
+
+
+def test_steps_numbered_through_the_day(read):
+    series = read([["site", "date", "interval", "flow"], *(["A", "2024-01-02", n + 1, n] for n in range(96))])
+    assert (str(series.times[5]), series.values[5, 0]) == ("2024-01-02T01:15:00", 5)
+
+
+def test_a_column_of_end_times_is_pointed_out(read):
+    rows = [["End_Time", "flow"], *([f"2024-01-02 {h}:00", h] for h in HOURS)]
+    assert any("data.stamps=end" in note for note in read(rows).notes)
+
+
+def test_values_beside_the_forecast_one_are_resampled_by_their_own_rule(read, refusal):
+    rows = [["time", "site", "flow", "speed"]]
+    rows += [[f"2024-01-02 {h}:{m:02}", "A", 10, -1] for h in HOURS for m in (0, 30)]
+    rows += [[f"2024-01-02 {h}:{m:02}", "B", 10, h + m] for h in HOURS for m in (0, 30)]
+    series = read(rows, value="flow", beside=("speed",), step="1h")
+    np.testing.assert_array_equal(series.values[2], [20, 20])
+    np.testing.assert_array_equal(series.beside[2, :, 0], [np.nan, 17])
+    assert series.select(np.array([1])).at(slice(3)).beside.ravel().tolist() == [15, 16, 17]
+    assert "data.beside asks for 'flow'" in refusal(rows, value="flow", beside=("flow",))
+    assert "data.beside asks for a column 'sped'" in refusal(rows, value="flow", beside=("sped",))

@@ -42,3 +42,9 @@ def test_lists_of_dates_and_spans_become_flags(read, save):
 def test_signals_need_dates_to_join_on(refusal, save):
     paths = (str(save("2024-01-02\n", "holidays.csv")),)
     assert "data.start" in refusal("a,b\n1,2\n", step="1h", outside_paths=paths)
+
+
+def test_holidays_come_first_and_words_last(read, save):
+    rows = [["time", "volume", "weather", "temp"], *([time, 5, "Clear", 3] for time in TIMES)]
+    series = read(rows, outside_paths=(str(save("2024-01-02\n", "breaks.csv")),))
+    assert series.outside_names == ("breaks", "temp", "weather=clear")

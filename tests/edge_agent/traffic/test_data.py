@@ -159,3 +159,14 @@ def test_a_model_or_graph_that_does_not_fit_is_refused(prepare, series_of, flows
 def test_an_origin_outside_the_series_is_refused(prepare, series_of, flows, origin):
     with pytest.raises(ValueError, match="0 to 720"):
         prepare(series_of(flows)).forecast(every_feature, np.array([origin]))
+
+
+def test_a_value_beside_reaches_its_own_sensor_one_step_later(prepare, series_of, flows):
+    speeds = np.random.default_rng(0).uniform(50, 60, (*flows.shape, 1)).astype(np.float32)
+
+    def forecast():
+        return prepare(series_of(flows, beside=speeds)).forecast(every_feature, np.arange(590, 602))
+
+    before = forecast()
+    speeds[600, 2] = 10
+    assert np.argwhere((forecast() != before).any(axis=1)).tolist() == [[11, 2]]

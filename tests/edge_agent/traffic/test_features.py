@@ -83,3 +83,11 @@ def test_an_absurd_outside_value_does_not_drown_the_signal(series_of):
     series = series_of(np.ones(4000), outside=rain)
     features = shared_features(series, Clock.of(series), 2400)
     assert features[3002, -8] - features[3001, -8] > 1
+
+
+def test_every_outside_signal_reaches_the_model_in_a_way_of_its_own(series_of):
+    flags = np.tile(np.eye(17, 16, dtype=np.float32), (20, 1))  # each in turn, then none
+    series = series_of(np.ones(len(flags)), outside=flags)
+    slots = shared_features(series, Clock.of(series), 200)[1:18, -8:]
+    apart = np.abs(slots[:, None] - slots).max(axis=2)
+    assert apart[~np.eye(17, dtype=bool)].min() > 0.05

@@ -70,6 +70,28 @@ def test_the_heat_maps_show_gaps_and_stuck_stretches(week, tmp_path):
 
 def test_bad_input_is_one_line_and_status_2(week):
     command = [sys.executable, "-c", "from wayside.cli.main import main; main()", "data", "inspect", week[0]]
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = subprocess.run([*command, "--set", "data.value=sped"], capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
     assert "data.value" in result.stderr
+
+
+def test_every_value_is_shown_before_one_is_chosen(week):
+    path, frame = week
+    found = json.loads(inspect(path, "--json"))
+    assert (found["value"], found["mean"]) == ("Flow", 1)
+    speed = {"name": "Speed (km/h)", "readings": 336, "mean": pytest.approx(np.nanmean(frame))}
+    assert found["other_values"] == [speed]
+    assert "training needs data.value" in found["notes"][0]
+
+
+def test_a_job_files_paths_are_found_beside_it(week):
+    job = week[0].with_name("job.toml")
+    job.write_text('[data]\npaths = "week.csv"\n')
+    assert json.loads(inspect("--job", job, "--json"))["steps"] == 144
+
+
+def test_a_bad_setting_is_traced_to_its_job_file(week):
+    job = week[0].with_name("job.toml")
+    job.write_text('[data]\nstep = "7min"\n')
+    with pytest.raises(InputError, match=r"job\.toml: data\.step"):
+        inspect(week[0], "--job", job)

@@ -1,6 +1,5 @@
 """A real device and scheduler on an emulated board, which sees its district's readings as they arrive."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -113,11 +112,7 @@ class Unit(Device):
         return self._until(self._timeline.step_at(self._timeline.now))
 
     def _until(self, step: int) -> Series:
-        series = self.district.series
-        outside = None if series.outside is None else series.outside[:step]
-        return dataclasses.replace(
-            series, values=series.values[:step], times=series.times[:step], outside=outside
-        )
+        return self.district.series.at(slice(step))
 
     def _personalize(self, participant: Participant, shared: Floats) -> Service:
         learner = participant.learner
