@@ -10,8 +10,10 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, cast
 
 from fleet_core.artifact.folder import Artifact
 from fleet_core.errors import InputError
@@ -61,7 +63,8 @@ def open_recipe(
         if _is_file(model):
             file, function = _locate(model)
             with _beside(file):
-                yield function, _checked(_run_file(file, function, options), model, task)
+                recipe = _checked(_run_file(file, function, options), model, task)
+                yield function, _completed(recipe, model, options)
         else:
             name, builder = _find_built_in(model, task)
             yield name, _checked(_call(builder, options), name, task)
@@ -69,9 +72,21 @@ def open_recipe(
 
 def built_in_models() -> dict[str, dict[str, Builder]]:
     """For each task, its models by name, with the default first. This imports torch."""
+    return {task: module.MODELS for task, module in _task_modules().items() if hasattr(module, "MODELS")}
+
+
+def _task_modules() -> dict[str, ModuleType]:
     names = [module.name for module in pkgutil.iter_modules(models.__path__)]
-    modules = {name.replace("_", "-"): importlib.import_module(f"{models.__name__}.{name}") for name in names}
-    return {task: module.MODELS for task, module in modules.items() if hasattr(module, "MODELS")}
+    return {name.replace("_", "-"): importlib.import_module(f"{models.__name__}.{name}") for name in names}
+
+
+def _completed(recipe: "Recipe", model: str, options: dict[str, Any]) -> "Recipe":
+    """Lets the task's module check a user's recipe, and fill in what its devices need to know."""
+    complete = getattr(_task_modules().get(recipe.task or ""), "complete", None)
+    try:
+        return cast("Recipe", _call(partial(complete, recipe), options)) if complete else recipe
+    except InputError as error:
+        raise InputError(f"{model}: {error}") from None
 
 
 def _is_file(model: str) -> bool:

@@ -3,9 +3,13 @@
 Every output layer starts at zero, so an untrained model is exactly the last-value forecast.
 """
 
+import copy
+import dataclasses
+
 import torch
 from torch import Tensor, nn
 
+from fleet_core.errors import InputError
 from model_export.recipe import Recipe
 
 BATCH_SIZE = 128
@@ -97,6 +101,43 @@ def _recipe(module: nn.Module, sensors: int) -> Recipe:
         task="traffic",
         settings={"sensors": sensors, "features": FEATURES, "horizon": HORIZON},
     )
+
+
+def complete(recipe: Recipe, sensors: int = 64) -> Recipe:
+    """Checks a user's model against what a device feeds it, and adds the settings that a device asks for."""
+    wanted = _recipe(recipe.module, sensors)
+    for kind, ports, offered in (
+        ("input", recipe.inputs, wanted.inputs),
+        ("target", recipe.targets, wanted.targets),
+    ):
+        for name, tensor in ports.items():
+            like = offered.get(name)
+            if like is None or (tensor.shape[1:], tensor.dtype) != (like.shape[1:], like.dtype):
+                choices = ", ".join(f"{key!r} as {_describe(one)}" for key, one in offered.items())
+                raise InputError(
+                    f"its {kind} {name!r} is {_describe(tensor)}. A device gives {choices}. Use those"
+                )
+    settings = {**wanted.settings, **recipe.settings}
+    rows = {name: tensor[:2].clone() for name, tensor in recipe.inputs.items()}
+    if "sensor" in rows:
+        rows["sensor"][:] = int(settings["sensors"]) - 1
+    try:
+        with torch.no_grad():
+            shape = tuple(copy.deepcopy(recipe.module)(*rows.values()).shape[1:])
+    except IndexError:
+        raise InputError(
+            f"the model has no room for {settings['sensors']} sensors. Give its function a `sensors` argument, "
+            "and size the embedding by it"
+        ) from None
+    except Exception:  # the exporter runs the model next, and words its faults
+        shape = (HORIZON,)
+    if shape != (HORIZON,):
+        raise InputError(f"the model returns the shape {shape} for each example. Return {HORIZON} changes")
+    return dataclasses.replace(recipe, settings=settings)
+
+
+def _describe(tensor: Tensor) -> str:
+    return f"{tensor.dtype} ({', '.join(['batch', *map(str, tensor.shape[1:])])})"
 
 
 def mlp(sensors: int = 64) -> Recipe:

@@ -4,6 +4,8 @@ import torch
 
 from edge_agent.intake.series import Series
 from edge_agent.tasks.traffic import TrafficData
+from fleet_core.errors import InputError
+from model_export.catalog import open_recipe
 from model_export.models.traffic import MODELS, masked_l1
 
 
@@ -47,3 +49,38 @@ def test_shared_weights_do_not_depend_on_the_number_of_sensors(name):
 def test_the_loss_leaves_out_missing_targets():
     forecast, change = torch.tensor([[1.0, 2.0]]), torch.tensor([[4.0, 99.0]])
     assert masked_l1(forecast, change, torch.tensor([[1.0, 0.0]])) == 1.5
+
+
+OWN = """
+import torch
+from model_export.recipe import Recipe
+
+class Own(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.offset, self.head = torch.nn.Embedding(8, 12), torch.nn.Linear(118, 12)
+
+    def forward(self, features, sensor):
+        return self.head(features) + self.offset(sensor)
+
+def build():
+    inputs = {"features": torch.randn(4, 118), "sensor": torch.arange(4)}
+    return Recipe(Own(), torch.nn.functional.l1_loss, inputs, {"change": torch.randn(4, 12)})
+"""
+
+
+def settings_of(source, folder, sensors=8):
+    (folder / "own.py").write_text(source)
+    with open_recipe(f"{folder}/own.py:build", task="traffic", sensors=sensors) as (_, recipe):
+        return recipe.settings
+
+
+def test_a_users_model_gets_the_settings_that_devices_ask_for(tmp_path):
+    assert settings_of(OWN, tmp_path) == {"sensors": 8, "features": 118, "horizon": 12}
+
+
+def test_a_users_model_that_does_not_fit_is_told_why(tmp_path):
+    with pytest.raises(InputError, match="no room for 9 sensors"):
+        settings_of(OWN, tmp_path, sensors=9)
+    with pytest.raises(InputError, match=r"A device gives 'features' as torch.float32 \(batch, 118\)"):
+        settings_of(OWN.replace("118", "100"), tmp_path)
