@@ -123,6 +123,8 @@ def test_with_two_devices_each_trains_alone_and_the_report_says_so(readings, tmp
     assert report.test["mae"] < 0.6 * report.baselines["last_value"]["mae"]
     assert not report.privacy.secure_sum
     assert report.bytes_up < 5000
+    assert report.settings["training"]["epochs"] == 0.3
+    assert any("artifact is untrained" in note for note in report.notes)
     assert any("each trained alone" in note for note in report.notes)
     assert not psutil.Process().children()
 

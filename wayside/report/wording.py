@@ -49,6 +49,8 @@ def describe_limits(job: Job, federation: Federation) -> list[str]:
         )
     elif run.versions.served_number == 0:
         notes.append("No candidate was promoted, so each device serves a model that it trained alone.")
+    if run.versions.served_number == 0:
+        notes.append("The saved artifact is untrained: it holds only what a fleet has promoted.")
     if (
         run.cohorts.issued
         and job.privacy.mode == "accountable"

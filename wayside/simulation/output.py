@@ -30,6 +30,8 @@ def check_outputs(out: Path, predictions: Path | None, inputs: Iterable[Path]) -
     for file in files:
         if file.is_dir():
             raise InputError(f"{file}: that is a folder, where a file must go. Choose another name")
+        if file.exists() and not file.is_file():  # moving a file onto /dev/null would replace it
+            raise InputError(f"{file}: that is a device or a pipe, where a file must go. Choose another name")
         if file.resolve() in sources:
             raise InputError(f"{file}: that is one of the inputs, and would be lost. Choose another name")
 

@@ -17,6 +17,7 @@ from edge_agent.tasks.traffic import Split
 from edge_agent.tasks.traffic.scoring import target_steps
 from fleet_core.artifact.folder import Artifact, save_artifact
 from fleet_core.errors import InputError
+from fleet_core.job.spec import LEAST_COHORT, Training
 from fleet_core.transport.mqtt import Broker
 from model_export.catalog import build_artifact
 from wayside.report.compose import compose
@@ -32,6 +33,7 @@ from wayside.simulation.settings import DEFAULT_DEVICES, Simulation
 from wayside.simulation.stream.run import settle_stream, stream
 
 LEAST_ROOM = 64  # sensors in an exported model, so that most runs find one export in the cache
+LONE_EPOCHS = 0.3  # by validation error: twice this helps some series a little, and overfits others
 
 
 def simulate(
@@ -69,6 +71,7 @@ def simulate(
         most = max(map(len, columns))
         privacy = msgspec.structs.replace(simulation.privacy, subjects=min(most, 4096))
         simulation = msgspec.structs.replace(simulation, devices=devices, privacy=privacy)
+        simulation = _settle_training(simulation, devices)
         simulation = settle_stream(simulation, series)
         watch("Exporting the model")
         artifact = _export(simulation, most)
@@ -100,6 +103,14 @@ def simulate(
         (stage / "report.html").write_text(render(report, scored), encoding="utf-8")
         (stage / "report.json").write_bytes(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
     return report
+
+
+def _settle_training(simulation: Simulation, devices: int) -> Simulation:
+    """The default epochs count on a fleet. Devices that train alone must do all of its work."""
+    if devices >= LEAST_COHORT or simulation.training.epochs != Training().epochs:
+        return simulation
+    training = msgspec.structs.replace(simulation.training, epochs=LONE_EPOCHS)
+    return msgspec.structs.replace(simulation, training=training)
 
 
 def _check_length(series: Series, path: Path) -> None:
