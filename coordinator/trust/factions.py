@@ -51,7 +51,10 @@ class Leaning:
 def leanings(history: Sequence[Bearings]) -> dict[int, Leaning]:
     """By device number, for the likely members of factions."""
     found: dict[int, Leaning] = {}
+    fitting: set[Pattern] = set()
     for pattern, standard in STANDARDS.items():
+        if pattern is Pattern.SHARED and Pattern.EACH in fitting:
+            break  # the same faction in the wrong pattern would drag in some of its former cohort-mates
         usable = [one for one in history if pattern is Pattern.AGAINST or one.has_axes]
         if len(usable) < LEAST_SEATS or sum(len(one.cohorts) - 1 for one in usable) < LEAST_SPARE:
             continue
@@ -65,6 +68,8 @@ def leanings(history: Sequence[Bearings]) -> dict[int, Leaning]:
             if fitted.gap < least or fitted.blur > standard.blur:
                 continue
             sharp = len(usable) >= SETTLED or fitted.blur <= EARLY_BLUR * standard.blur
+            if sharp:
+                fitting.add(pattern)
             proven = sharp & seen & (fitted.chance > CERTAIN) & (fitted.part > LEAST_PART)
             for place in np.flatnonzero(likely):
                 number, chance = int(seats.devices[place]), float(fitted.chance[place])
