@@ -14,6 +14,7 @@ from fleet_core.job.spec import Job
 from fleet_core.privacy.release import VOTE_SPAN
 
 STEPS_PER_DRAW = 25  # bounds the memory that examples take
+LONE_EFFORTS = (2, 6)  # times a federated device's epochs: short series overfit the second, long ones need it
 PERSONAL_STAGES = 4  # fine-tuning keeps the best of this many stops
 
 
@@ -65,7 +66,7 @@ class Learner:
     def personalize(self, served: Floats) -> Floats:
         """`served`, fine-tuned on this device's records if that lowers its held-out error."""
         if self.job.privacy.noised:  # the fleet could afford to teach it only so much
-            return self.train_alone(served)
+            return self._follow_schedule(served, LONE_EFFORTS[0])
         training = self.job.training
         steps = math.ceil(
             min(training.personal_steps, self.data.examples / training.batch_size) / PERSONAL_STAGES
@@ -74,12 +75,15 @@ class Learner:
         return self._best_of(served, steps, rates if steps else [])
 
     def train_alone(self, start: Floats) -> Floats:
-        """The job's whole schedule with no other device, stopped early where held-out error is least."""
+        """The best, by held-out error, of a short and a long schedule with no other device."""
+        tries = [self._follow_schedule(start, effort) for effort in LONE_EFFORTS]
+        return min(tries, key=lambda weights: score.error if (score := self.score(weights)) else 0.0)
+
+    def _follow_schedule(self, start: Floats, effort: int) -> Floats:
         training = self.job.training
         # With no fleet's worth of records behind the model, a floor on steps would only overfit it.
-        steps = min(
-            math.ceil(2 * training.epochs * self.data.examples / training.batch_size), 2 * training.most_steps
-        )
+        wanted = math.ceil(effort * training.epochs * self.data.examples / training.batch_size)
+        steps = min(wanted, LONE_EFFORTS[0] * training.most_steps)
         return self._best_of(start, steps, [self.job.learning_rate(n) for n in range(self.job.rounds)])
 
     def _best_of(self, start: Floats, steps: int, rates: list[float]) -> Floats:

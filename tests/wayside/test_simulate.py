@@ -83,10 +83,14 @@ def test_the_forecasts_file_scores_as_the_report_says(finished, readings):
     )
 
 
-def test_the_output_holds_the_trained_artifact(finished):
-    artifact = load_artifact(finished / "run" / "artifact")
+def is_trained(folder):
+    artifact = load_artifact(folder)
     [head] = [span for span in artifact.manifest.spans if span.name == "head.weight"]
-    assert artifact.weights[head.place].any()  # it starts at zero
+    return artifact.weights[head.place].any()  # it starts at zero
+
+
+def test_the_output_holds_the_trained_artifact(finished):
+    assert is_trained(finished / "run" / "artifact")
 
 
 @pytest.mark.parametrize("width", [1200, 390])
@@ -123,8 +127,8 @@ def test_with_two_devices_each_trains_alone_and_the_report_says_so(readings, tmp
     assert report.test["mae"] < 0.6 * report.baselines["last_value"]["mae"]
     assert not report.privacy.secure_sum
     assert report.bytes_up < 5000
-    assert report.settings["training"]["epochs"] == 0.3
-    assert any("artifact is untrained" in note for note in report.notes)
+    assert is_trained(tmp_path / "artifact")
+    assert is_trained(tmp_path / "artifact-device-2")
     assert any("each trained alone" in note for note in report.notes)
     assert not psutil.Process().children()
 

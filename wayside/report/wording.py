@@ -50,7 +50,9 @@ def describe_limits(job: Job, federation: Federation) -> list[str]:
     elif run.versions.served_number == 0:
         notes.append("No candidate was promoted, so each device serves a model that it trained alone.")
     if run.versions.served_number == 0:
-        notes.append("The saved artifact is untrained: it holds only what a fleet has promoted.")
+        first = federation.results[0]
+        kind = "untrained" if first.own_weights is None else f"the model that {first.name} trained alone"
+        notes.append(f"The saved artifact is {kind}.")
     if (
         run.cohorts.issued
         and job.privacy.mode == "accountable"

@@ -43,4 +43,5 @@ class DeviceResult:
     curve: dict[int, float]  # validation error after each round that it trained from
     epsilon: float
     dropped: Counter[str]
+    own_weights: Floats | None = None  # if it trained alone
     backdoor_success: float | None = None

@@ -65,9 +65,10 @@ class Resident(Device):
         if participant and participant.replica and isinstance(learner, WatchedLearner) and self._curve:
             learner.note(max(self._curve) + 1, learner.with_personal(participant.replica.weights))
         federated = served is not None and served.number > 0
-        alone = None
+        alone = own_weights = None
         if not federated or "alone" in self.simulation.baselines:
-            alone = self._serve(learner, learner.train_alone(self._artifact.weights))
+            own_weights = learner.train_alone(self._artifact.weights)
+            alone = self._serve(learner, own_weights)
         shared = served.weights if served else self._artifact.weights
         forecast = self._serve(learner, learner.personalize(shared)) if federated or alone is None else alone
         origins, values = self.data.split.test, self.data.series.values
@@ -81,6 +82,7 @@ class Resident(Device):
             curve=self._curve,
             epsilon=self.ledger.job_epsilon(JOB_ID, self.simulation.privacy),
             dropped=self.endpoint.dropped,
+            own_weights=own_weights,
         )
 
     def _loner(self) -> Learner:

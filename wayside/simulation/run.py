@@ -17,7 +17,6 @@ from edge_agent.tasks.traffic import Split
 from edge_agent.tasks.traffic.scoring import target_steps
 from fleet_core.artifact.folder import Artifact, save_artifact
 from fleet_core.errors import InputError
-from fleet_core.job.spec import LEAST_COHORT, Training
 from fleet_core.transport.mqtt import Broker
 from model_export.catalog import build_artifact
 from wayside.report.compose import compose
@@ -27,13 +26,12 @@ from wayside.report.traffic import pooled, score, write_predictions
 from wayside.simulation.central import train_centrally
 from wayside.simulation.crew import cores, hire
 from wayside.simulation.districts import split_sensors
-from wayside.simulation.federation import federate
+from wayside.simulation.federation import Federation, federate
 from wayside.simulation.output import check_outputs, staged
 from wayside.simulation.settings import DEFAULT_DEVICES, Simulation
 from wayside.simulation.stream.run import settle_stream, stream
 
 LEAST_ROOM = 64  # sensors in an exported model, so that most runs find one export in the cache
-LONE_EPOCHS = 0.3  # by validation error: twice this helps some series a little, and overfits others
 
 
 def simulate(
@@ -71,7 +69,6 @@ def simulate(
         most = max(map(len, columns))
         privacy = msgspec.structs.replace(simulation.privacy, subjects=min(most, 4096))
         simulation = msgspec.structs.replace(simulation, devices=devices, privacy=privacy)
-        simulation = _settle_training(simulation, devices)
         simulation = settle_stream(simulation, series)
         watch("Exporting the model")
         artifact = _export(simulation, most)
@@ -94,10 +91,7 @@ def simulate(
         stage = stack.enter_context(staged(out))
         if predictions:
             write_predictions(scored, stack.enter_context(staged(predictions.parent)) / predictions.name)
-        weights = np.concatenate(
-            [federation.run.versions.served, artifact.weights[artifact.manifest.shared :]]
-        )
-        save_artifact(dataclasses.replace(artifact, weights=weights), stage / "artifact")
+        _save_models(artifact, federation, stage)
         seconds = time.monotonic() - started
         report = compose(simulation, artifact.manifest, federation, scored, columns, simulated_data, seconds)
         (stage / "report.html").write_text(render(report, scored), encoding="utf-8")
@@ -105,12 +99,16 @@ def simulate(
     return report
 
 
-def _settle_training(simulation: Simulation, devices: int) -> Simulation:
-    """The default epochs count on a fleet. Devices that train alone must do all of its work."""
-    if devices >= LEAST_COHORT or simulation.training.epochs != Training().epochs:
-        return simulation
-    training = msgspec.structs.replace(simulation.training, epochs=LONE_EPOCHS)
-    return msgspec.structs.replace(simulation, training=training)
+def _save_models(artifact: Artifact, federation: Federation, stage: Path) -> None:
+    """The fleet's model. If there is none, the first device's own takes its place, and the others' lie beside it."""
+    versions, results = federation.run.versions, federation.results
+    models = {"artifact": np.concatenate([versions.served, artifact.weights[artifact.manifest.shared :]])}
+    if not versions.served_number:
+        for result in results:
+            if result.own_weights is not None:
+                models["artifact" if result is results[0] else f"artifact-{result.name}"] = result.own_weights
+    for folder, weights in models.items():
+        save_artifact(dataclasses.replace(artifact, weights=weights), stage / folder)
 
 
 def _check_length(series: Series, path: Path) -> None:
