@@ -99,7 +99,7 @@ def _check_machine(manifest: dict[str, Any]) -> None:
 def _check_wheels(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> None:
     for wheel in manifest["wheels"]:
         with archive.open(f"wheels/{wheel['file']}") as packed:
-            if hashlib.file_digest(packed, "sha256").hexdigest() != wheel["sha256"]:  # type: ignore[arg-type]
+            if hashlib.file_digest(packed, "sha256").hexdigest() != wheel["sha256"]:  # type: ignore[call-overload]
                 raise ValueError(f"{wheel['file']} does not match its digest")
 
 
@@ -157,8 +157,12 @@ def _compile(slot: Path) -> None:
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     modules = "wayside.cli.main, edge_agent.daemon.start, edge_agent.daemon.agent, edge_agent.readings.tail"
     code = f"import {modules}; from edge_agent.daemon.footprint import load_kernels; load_kernels()"
-    if subprocess.run([slot / "bin/python", "-c", code], env=environment, check=False).returncode:
-        raise Refusal(f"{slot}: the agent does not load on this machine. See the error above")
+    done = subprocess.run(
+        [slot / "bin/python", "-c", code], env=environment, capture_output=True, check=False
+    )
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {done.returncode}"
+        raise Refusal(f"{slot}: the agent does not load here ({said}). Check the board's memory and system")
 
 
 def main() -> None:

@@ -92,7 +92,8 @@ def _own_requirements() -> list[str]:
     if project.get("name") != "wayside":
         return metadata.requires("wayside") or []
     extras = project["optional-dependencies"].items()
-    return project["dependencies"] + [f"{one}; extra == '{name}'" for name, all_ in extras for one in all_]  # type: ignore[no-any-return]
+    optional = [f"{line}; extra == '{name}'" for name, lines in extras for line in lines]
+    return [*project["dependencies"], *optional]
 
 
 def _by_release(folder: Path) -> dict[tuple[str, str], Path]:

@@ -41,7 +41,7 @@ def run() -> Iterable[Row]:
         subprocess.run([sys.executable, bundle, slot], check=True)
         save_artifact(build_artifact("mlp", task="traffic", sensors=SENSORS), artifact)
         ours = [slot / "bin/python", Path(__file__).with_name("first_step.py"), artifact]
-        theirs = [peer / "bin/python", PEERS / "flower_first_step.py", ROOT, str(SENSORS)]
+        theirs: list[str | Path] = [peer / "bin/python", PEERS / "flower_first_step.py", ROOT, str(SENSORS)]
         yield from _starts(ours, theirs, scratch)
         yield _size("bundle, no bytecode", slot, peer, bytecode=False)
         compileall.compile_dir(slot, quiet=2)  # as pip does. The installer compiles only what the agent loads
