@@ -4,8 +4,8 @@ A cohort needs three, so no round can close without the target that is under tes
 """
 
 import contextlib
-import functools
 import itertools
+import threading
 
 from msgspec.structs import replace
 
@@ -19,7 +19,7 @@ from hwtests.network.proxy import Proxy
 from hwtests.studies.agent_rig import AgentProcess
 from hwtests.targets.device import PATIENCE_S
 from model_export.catalog import build_artifact
-from tests.live import LiveFleet, wait_for
+from tests.live import LiveFleet
 from wayside.simulation.city import SITES, write_city
 
 # The fleet and the proxy have the same ports, since a device learns the broker's from the coordinator.
@@ -42,6 +42,7 @@ JOB = (
 class Stand:
     def __init__(self, root, exits):
         self.root, self.releases = root, itertools.count(1)
+        self._building = threading.Lock()
         self.artifact = build_artifact("traffic-mlp")
         self._city = [line.split(",") for line in write_city(root, seed=0)[0].read_text().splitlines()]
         self.fleet = LiveFleet(root, f"bind={FLEET_HOST}", host=PROXY_HOST)
@@ -63,9 +64,9 @@ class Stand:
     def token(self, name, host, tag):
         return str(replace(Token.parse(self.fleet.token(name, tags=(tag,))), host=host))
 
-    @functools.cache  # noqa: B019 - the stand lasts as long as the run
     def bundle(self, profile, python, version=None):
-        return build_bundle(profile, python, self.root / "bundles" / profile.architecture, version)
+        with self._building:  # so that each wheel is downloaded once
+            return build_bundle(profile, python, self.root / "bundles" / profile.architecture, version)
 
     @contextlib.contextmanager
     def job(self, device, *overrides):
@@ -78,9 +79,6 @@ class Stand:
         finally:
             if self.client.job(job_id).job.state == "running":
                 self.client.stop(job_id)
-
-    def wait(self, condition, what):
-        return wait_for(condition, what, PATIENCE_S)
 
 
 def summed(detail):

@@ -46,7 +46,7 @@ def theirs(device, artifact_folder):
     return probed(device.target, artifact_folder)
 
 
-def test_kernels_agree_with_this_machines_bit_for_bit(device, theirs, ours, figure):
+def test_kernels_agree_with_the_host_bit_for_bit(device, theirs, ours, figure):
     figure("processor", f"{theirs['machine']}, {theirs['core']}")
     assert theirs["machine"] == device.target.profile.architecture
     if device.target.hardware == "emulated processor":
@@ -56,18 +56,18 @@ def test_kernels_agree_with_this_machines_bit_for_bit(device, theirs, ours, figu
     assert {key: theirs[key] for key in digests} == {key: ours[key] for key in digests}
 
 
-def test_training_agrees_with_this_machines(theirs, ours, figure):
+def test_training_agrees_with_the_host(theirs, ours, figure):
     for key, tolerance in (
         ("loss", LOSS_TOLERANCE),
         ("update", UPDATE_TOLERANCE),
         ("forecast", FORECAST_TOLERANCE),
     ):
         gap = np.linalg.norm(theirs[key] - ours[key]) / np.linalg.norm(ours[key])
-        figure(f"{key}, relative to {ours['machine']}", f"{gap:.1e}")
+        figure(f"relative gap to {ours['machine']} in the {key}", f"{gap:.1e}")
         assert gap < tolerance
 
 
-def test_a_default_rounds_steps_fit_its_deadline(device, theirs, figure):
+def test_the_steps_of_a_default_round_fit_its_deadline(device, theirs, figure):
     job = Job()
     figure(f"step of {job.training.batch_size} examples", f"{1000 * theirs['step_s']:.1f} ms")
     if device.target.hardware == "emulated processor":

@@ -7,6 +7,7 @@ import pytest
 
 from edge_agent.scheduler.scheduler import PROBE_EVERY_S
 from hwtests.hil.stand import COHORT, go_on, summed
+from hwtests.targets.device import SLOT
 from wayside.simulation.city import SITES
 
 ROUNDS = 3
@@ -75,11 +76,11 @@ def test_it_stops_training_when_hot_and_resumes_only_when_cool(device, stand, fi
         go_on(device, job)
 
 
-def test_it_reads_the_boards_own_thermometer(device, figure):
+def test_it_reads_its_own_thermometer(device, figure):
     listed = device.target.run("cat /sys/class/thermal/thermal_zone*/temp 2>/dev/null || true").split()
     if device.target.hardware != "real" or not listed:
         pytest.skip("it has no thermometer of its own")
     code = "from edge_agent.scheduler.system import SystemProbe; print(SystemProbe()().temperature_c)"
-    celsius = float(device.target.run(f"slots/a/bin/python -c '{code}'"))
+    celsius = float(device.target.run(f"{SLOT}/bin/python -c '{code}'"))
     figure("temperature", f"{celsius:.0f} C")
     assert celsius == pytest.approx(max(map(int, listed)) / 1000, abs=10)

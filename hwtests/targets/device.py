@@ -6,9 +6,9 @@ Its folder is laid out as a flashed board's: `slots/a`, `state` and `settings`.
 import os
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import tomli_w
 from msgspec import to_builtins
@@ -16,6 +16,8 @@ from msgspec import to_builtins
 from edge_agent.daemon.settings import ADDRESS_FILE
 from hwtests.studies.agent_rig import AgentProcess, until
 from hwtests.targets.target import Target, TargetError, end
+
+T = TypeVar("T")
 
 SLOT = "slots/a"
 WAYSIDE = f"{SLOT}/bin/wayside"
@@ -85,10 +87,10 @@ class Device(AgentProcess):
             self.process, self._address = self.target.spawn(f"exec {shlex.join(command)}", log), None
         return self
 
-    def wait(self, condition: Any, what: str) -> Any:
+    def wait(self, condition: Callable[[], T | None], what: str) -> T:
         """As `until`, but it gives up at once if the agent has ended."""
 
-        def alive() -> Any:
+        def alive() -> T | None:
             if self.process and self.process.poll() is not None:
                 raise TargetError(f"{self.name}: the agent ended with status {self.process.returncode}")
             return condition()
