@@ -57,14 +57,14 @@ def test_it_stops_training_when_hot_and_resumes_only_when_cool(device, stand, fi
     figure("temperature", f"injected; pause at {heat.pause_c:g} C, resume at {heat.resume_c:g} C")
 
     def too_hot():
-        return "too hot" in (stand.client.device(device.name).why_not or "")
+        return any("too hot" in (one.why_not or "") for one in device.report().jobs)
 
     device.start().ready()
     with stand.job(device, "rounds=1000") as job:
         go_on(device, job)
         try:
             device.show_temperature(heat.pause_c + 1)
-            device.wait(too_hot, "the coordinator to hear of the heat")
+            device.wait(too_hot, "it to notice the heat")
             before = summed(job())
             device.show_temperature((heat.pause_c + heat.resume_c) / 2)
             time.sleep(WATCH_S)
