@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
 
 import msgspec
 from cryptography.exceptions import InvalidSignature
@@ -18,6 +18,9 @@ SIGNATURE_BYTES = 64
 MAX_FRAME_BYTES = HEADER.size + CHUNK_BYTES + SIGNATURE_BYTES
 MAX_MESSAGE_BYTES = 64 << 20
 TIMER_S = 0.25  # how often waiting links are looked at
+
+# Millions of tiny messages would fit in one batch, and take seconds and hundreds of MiB to decode.
+FromDevice = Annotated[list[ToCoordinator], msgspec.Meta(max_length=4096)]
 
 
 class Machine(Protocol):
@@ -44,7 +47,7 @@ class Endpoint:
         self._is_device = identity.name != COORDINATOR
         self._signer = identity.signer
         self._decoder: msgspec.msgpack.Decoder[Any] = msgspec.msgpack.Decoder(
-            list[ToDevice] if self._is_device else list[ToCoordinator]
+            list[ToDevice] if self._is_device else FromDevice
         )
         self._links: dict[str, Link] = {}
         self._keys: dict[str, Ed25519PublicKey] = {}

@@ -25,6 +25,7 @@ LAST_RESEND_S = 60.0
 CHEAP_BYTES = 2000  # in flight; this little is sent again without asking
 SERIAL_BYTES = 4
 GIVE_UP_S = 600.0  # without progress; bounds what is queued for a dead peer
+MAX_QUEUED = 4096  # frames; bounds it for a peer that asks for more than it takes
 MAX_RETIRED = 64  # past epochs of the peer that are remembered
 
 HEADER = struct.Struct(">QQII?")  # sender's epoch, recipient's epoch, number (0: no data), acknowledged, more
@@ -76,7 +77,7 @@ class Link:
         return self._ack_at == self._resend_at == math.inf and not self._queue
 
     def stalled(self, now: float) -> bool:
-        return now >= self._give_up_at
+        return now >= self._give_up_at or len(self._queue) > MAX_QUEUED
 
     def send(self, message: bytes) -> None:
         if self.connected:

@@ -4,7 +4,7 @@ import numpy as np
 
 from fleet_core.arrays import Ints
 from fleet_core.errors import ProtocolError
-from fleet_core.kernels.packing import narrowest, pack, unpack
+from fleet_core.kernels.packing import narrowest, pack, packed_size, unpack
 from fleet_core.kernels.stream import KeyStream
 from fleet_core.protocol.messages import Terms
 from fleet_core.secure_sum.seeds import derive
@@ -23,7 +23,7 @@ class Ring:
         self._tallies += tallies.astype(np.uint32)
 
     def add_packed(self, vector: bytes, tallies: bytes) -> None:
-        if len(tallies) != self._tallies.nbytes:
+        if (len(vector), len(tallies)) != (packed_size(self._vector.size, self._bits), self._tallies.nbytes):
             raise ProtocolError("malformed message")
         self._vector += unpack(vector, self._bits, self._vector.size)
         self._tallies += np.frombuffer(tallies, "<u4")
