@@ -2,17 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from fleet_core.errors import InputError
 from fleet_core.job.spec import Job
-from fleet_core.privacy.accountant import rho_for
+from fleet_core.privacy.accountant import epsilon_for, rho_for
 
 TRIAL_SHARE = 0.08  # of the job's budget, for votes on candidates
 NOISED_TRIALS = 2  # few, so that each is precise enough to mean something
 FIRST_CLIP = 2.0  # per kept value, in learning rates: about where a dozen steps of Adam lead
 MARGIN = 1 - 1e-6  # rounding in a device's ledger must never refuse the last round
+LEAST_RHO = 1e-8  # of a round; less needs wider noise than a ticket can ask for
 
 
 class Pacing:
@@ -22,7 +24,13 @@ class Pacing:
         self.clip = privacy.example_clip if privacy.unit == "subject" else FIRST_CLIP * math.sqrt(count)
         self.usual_clip = self.clip
         self.spent: defaultdict[str, float] = defaultdict(float)  # rho, on updates
-        self._total = MARGIN * rho_for(privacy.budget, privacy.delta) if privacy.noised else math.inf
+        self._total = _total_rho(job)
+        last_share = job.learning_rate(job.rounds - 1) / job.training.learning_rate / job.rounds
+        if self._total * last_share < LEAST_RHO:
+            raise InputError(
+                f"privacy.epsilon = {privacy.budget:g} at delta {privacy.delta:g} leaves too little for the "
+                f"last of {job.rounds} rounds. Raise privacy.epsilon or privacy.delta, or lower rounds"
+            )
 
     def adapt_clip(self, clipped_share: float, round_: int) -> None:
         """Moves toward the job's quantile (Andrew et al. 2021): fast at first, as the start is a guess."""
@@ -53,9 +61,23 @@ class Pacing:
 
     @property
     def trial_rho(self) -> float:
-        return TRIAL_SHARE * self._total / NOISED_TRIALS
+        return _trial_rho(self._total)
 
     def trial_after(self, rounds_done: int) -> bool:
         job = self._job
         every = math.ceil(job.rounds / NOISED_TRIALS) if job.privacy.noised else job.promotion.every
         return rounds_done % every == 0 or rounds_done == job.rounds
+
+
+def epsilon_spent(job: Job, spent: Mapping[str, float], trials: int) -> float:
+    """The most that any device can have paid in a job with noise: for each ticket and trial so far."""
+    rho = max(spent.values(), default=0.0) + trials * _trial_rho(_total_rho(job))
+    return epsilon_for(rho, job.privacy.delta)
+
+
+def _total_rho(job: Job) -> float:
+    return MARGIN * rho_for(job.privacy.budget, job.privacy.delta) if job.privacy.noised else math.inf
+
+
+def _trial_rho(total: float) -> float:
+    return TRIAL_SHARE * total / NOISED_TRIALS

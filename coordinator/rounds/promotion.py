@@ -27,7 +27,7 @@ class Promotions:
         holdings: Mapping[str, Holding],
         record: events.Record,
     ) -> None:
-        self.electorate = Electorate(job)
+        self.electorate = Electorate(job, holdings)
         self.districts: Mapping[str, str] = {}  # by device
         self.trial: Trial | None = None
         self.due = False

@@ -14,6 +14,7 @@ class Roster:
         self.holdings: dict[str, Holding] = {}  # of the devices that are in the job now
         self.declined: dict[str, str] = {}
         self.joining: set[str] = set()  # offered the job, and yet to answer
+        self.bundled: set[str] = set()  # sent the artifact since it was last offered
         self.ready: set[str] = set()
         self.training: dict[str, int] = {}  # with the version that each trains from
         self.late: set[str] = set()  # still joining or training after a seating that waited for them
@@ -27,6 +28,10 @@ class Roster:
             table.pop(device, None)
         self.joining.discard(device)
         self.ready.discard(device)
+
+    def has_update(self, device: str) -> bool:
+        """Such a device is not called again, or it could sit twice in one round."""
+        return device in self.training or device in self.pool
 
     def answered(self, device: str) -> None:
         for group in (self.joining, self.late, self.expected_back):

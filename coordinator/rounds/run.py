@@ -16,18 +16,20 @@ from coordinator.rounds import events
 from coordinator.rounds.cohorts import Cohort, Cohorts, Volunteering
 from coordinator.rounds.deadlines import Deadlines
 from coordinator.rounds.pacing import Pacing
+from coordinator.rounds.policies import Demands, quorum_of
 from coordinator.rounds.promotion import Promotions
 from coordinator.rounds.roster import Roster
-from coordinator.rounds.terms import quorum_for, read_sum, update_terms
+from coordinator.rounds.terms import read_sum, update_terms
 from coordinator.rounds.versions import Holding, Versions
 from coordinator.trust.referee import Referee
 from fleet_core.arrays import Floats
 from fleet_core.artifact.bundle import pack_artifact
 from fleet_core.artifact.folder import Artifact
 from fleet_core.errors import ProtocolError
-from fleet_core.job.spec import LEAST_COHORT, Job
+from fleet_core.job.spec import LEAST_COHORT, Job, cohort_objection
 from fleet_core.kernels.prune import Mask
 from fleet_core.protocol import messages as m
+from fleet_core.secure_sum.seeds import check_usable
 
 FULL_TURNOUT = 0.5  # the share of a job's devices from which a round counts in full
 NO_SUM = Outcome((), frozenset(), frozenset(), None)
@@ -56,6 +58,7 @@ class JobRun:
             job_id, job, self.versions, self.pacing, self.referee, self.cohorts, self.holdings, record
         )
         self._record, self._expected = record, expected
+        self._demands = Demands(self.holdings)
         self._bundle = pack_artifact(artifact)
         self._offer = m.Offer(job_id, job, hashlib.sha256(self._bundle).digest())
         self._summing: dict[int, int] = {}  # open cohorts, by the round in which they were seated
@@ -65,6 +68,7 @@ class JobRun:
     def connected(self, device: str) -> m.Outgoing:
         self.lost(device)
         self.roster.joining.add(device)
+        self.roster.bundled.discard(device)
         return [(device, self._offer)]
 
     def lost(self, device: str) -> None:
@@ -75,6 +79,8 @@ class JobRun:
 
     def receive(self, device: str, message: m.ToCoordinator, now: float) -> m.Outgoing:
         roster, trial = self.roster, self.promotions.trial
+        if isinstance(message, m.Volunteer):
+            check_usable(message.keys.mask)  # or all its neighbours would pay, and then fail to mask
         match message:
             case m.Accept() if device not in self.holdings:
                 return self._enrol(device, message)
@@ -87,7 +93,7 @@ class JobRun:
                 if isinstance(message, m.Withdraw):
                     self._record(events.Declined(self.job_id, device, message.reason))
                 return self.cohorts.receive(device, message, now)
-            case m.Ready() if device in self.holdings and device not in roster.pool:
+            case m.Ready() if device in self.holdings and not roster.has_update(device):
                 roster.ready.add(device)
                 self.deadlines.hear(device, message.needs_s)
             case m.Volunteer(trial=None) if device in roster.training:
@@ -144,6 +150,9 @@ class JobRun:
 
     def _enrol(self, device: str, accept: m.Accept) -> m.Outgoing:
         if not accept.has_artifact:
+            if device in self.roster.bundled:
+                raise ProtocolError("out of turn")
+            self.roster.bundled.add(device)
             return [(device, m.Bundle(self.job_id, self._bundle))]
         self.roster.answered(device)
         self.declined.pop(device, None)
@@ -182,21 +191,36 @@ class JobRun:
             self._close_by = math.inf  # late sums from past rounds do not hurry this one
         pool, self._gather_by = self.roster.take_pool(), math.inf
         outgoing: m.Outgoing = []
-        seated = self.referee.seat(sorted(pool), self._rng())
+        proposed = self.referee.seat(sorted(pool), self._rng())
+        seated = [admitted for names in proposed if (admitted := self._admit(names))]
         for names in seated:
             outgoing += self._open({name: pool.pop(name) for name in names}, now)
         if not seated:  # nobody may sit together, which must not hold up the job
             self._outcomes.append(NO_SUM)
         return outgoing + [(device, m.Rest(self.job_id)) for device in pool]
 
+    def _admit(self, names: list[str]) -> list[str]:
+        admitted = self._demands.admit(names, self.round)
+        for name in names:
+            if (least := self.holdings[name].least_cohort) > max(len(admitted), LEAST_COHORT):
+                self._record(events.Declined(self.job_id, name, cohort_objection(least)))
+        return admitted
+
     def _open(self, members: dict[str, Volunteering], now: float) -> m.Outgoing:
-        quorum = quorum_for(len(members), max(self.holdings[name].least_cohort for name in members))
+        quorum, raising = quorum_of(list(members), self.holdings), self._demands.raising(list(members))
         rho, mask = self.pacing.spend(members, self.round), self._mask()
         terms = update_terms(self.job, len(members), quorum, mask, self.pacing.clip, rho)
         self._summing[self.round] = self._summing.get(self.round, 0) + 1
-        return self.cohorts.open(members, terms, None, partial(self._summed, members, mask), now)
+        return self.cohorts.open(members, terms, None, partial(self._summed, members, raising, mask), now)
 
-    def _summed(self, members: dict[str, Volunteering], mask: Mask, cohort: Cohort, now: float) -> None:
+    def _summed(
+        self,
+        members: dict[str, Volunteering],
+        raising: frozenset[str],
+        mask: Mask,
+        cohort: Cohort,
+        now: float,
+    ) -> None:
         self._summing[mask.turn] -= 1
         if not self._summing[mask.turn]:
             del self._summing[mask.turn]
@@ -209,6 +233,8 @@ class JobRun:
             total = read_sum(collector.opened, names, cohort.terms, self.job.privacy, mask, staleness)
         blamed = (frozenset(cohort.names(seats)) for seats in (collector.silent, collector.suspects))
         outcome = Outcome(tuple(members), next(blamed), next(blamed), total)
+        if total is None:
+            self._demands.sank(raising & outcome.silent, self.round)
         rolled_back = min(member.base for member in members.values()) < self.versions.oldest_valid
         self._outcomes.append(NO_SUM if rolled_back else outcome)
         self._close_by = min(self._close_by, now + self.job.timing.linger_s)

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from coordinator.rounds.cohorts import Cohort, Cohorts, Volunteering
-from coordinator.rounds.terms import quorum_for, vote_terms
+from coordinator.rounds.policies import quorum_of, seatable
+from coordinator.rounds.terms import vote_terms
 from coordinator.rounds.versions import Holding
 from fleet_core.arrays import Floats
 from fleet_core.errors import ProtocolError
@@ -35,8 +36,8 @@ class Candidate:
 class Electorate:
     """Groups stay as they are: sums over reshuffled groups could be solved for one device's scores."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, holdings: Mapping[str, Holding]) -> None:
+        self._job, self._holdings = job, holdings
         self.groups: list[Group] = []
 
     def groups_for(self, voters: Sequence[str], rng: np.random.Generator) -> list[Group]:
@@ -49,8 +50,8 @@ class Electorate:
             count = 1 if privacy.noised or privacy.mode == "private" else len(newcomers) // privacy.cohort
             count = max(count, 1 if self.groups else LEAST_GROUPS)
             self.groups += [tuple(newcomers[start::count]) for start in range(count)]
-        here = [tuple(name for name in group if name in present) for group in self.groups]
-        whole = [group for group in here if len(group) >= LEAST_COHORT]
+        here = [seatable(filter(present.__contains__, group), self._holdings) for group in self.groups]
+        whole = [tuple(group) for group in here if group]
         return whole if len(whole) >= LEAST_GROUPS else [(name,) for name in voters]
 
 
@@ -106,11 +107,12 @@ class Trial:
         outgoing: m.Outgoing = []
         for group in [group for group in self._gathering if self._awaited.isdisjoint(group)]:
             ready = self._gathering.pop(group)
-            members = {name: ready[name] for name in group if name in ready}
-            if len(members) < LEAST_COHORT:
-                outgoing += [(name, m.Rest(self._job_id, self.candidate.round)) for name in members]
+            names = seatable(filter(ready.__contains__, group), holdings)
+            members = {name: ready.pop(name) for name in names}
+            outgoing += [(name, m.Rest(self._job_id, self.candidate.round)) for name in ready]
+            if not members:
                 continue
-            quorum = quorum_for(len(members), max(holdings[name].least_cohort for name in members))
+            quorum = quorum_of(names, holdings)
             terms = vote_terms(self._job.privacy, len(members), quorum, self._rho)
             self._summing += 1
             outgoing += self._cohorts.open(members, terms, self.candidate.round, self._summed, now)

@@ -3,7 +3,7 @@
 from coordinator.rounds.run import JobRun
 from coordinator.service.core import Service
 from coordinator.store.devices import DeviceRow
-from fleet_core.job.spec import LEAST_COHORT
+from fleet_core.job.spec import LEAST_COHORT, cohort_objection
 
 
 def heard_at(service: Service, device: DeviceRow) -> float | None:
@@ -44,6 +44,8 @@ def exclusion(service: Service, run: JobRun, name: str) -> str | None:
         return "fetching the model"
     if len(run.holdings) < LEAST_COHORT:
         return _too_few(run)
+    if (least := run.holdings[name].least_cohort) > len(run.holdings):
+        return f"too few devices: {cohort_objection(least)}"
     if name in roster.pool and _updates(run) < LEAST_COHORT:
         return f"too few devices: its update waits for {LEAST_COHORT - _updates(run)} more"
     if any(name in group for group in (roster.ready, roster.training, roster.pool, roster.had_turn)):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from fleet_core.job.spec import LEAST_COHORT, Job
+from fleet_core.job.spec import LEAST_COHORT, Job, cohort_objection
 from fleet_core.settings import Settings
 
 
@@ -25,7 +25,7 @@ class Policy(Settings, frozen=True):
         if self.tasks is not None and job.task not in self.tasks:
             return "the device's policy does not allow this task"
         if privacy.mode == "accountable" and privacy.cohort < self.least_cohort:
-            return f"the device's policy wants cohorts of {self.least_cohort} or more; raise privacy.cohort"
+            return f"{cohort_objection(self.least_cohort)}; raise privacy.cohort"
         if privacy.noised and privacy.hostile_share < self.hostile_share:
             return f"the device's policy wants privacy.hostile_share of {self.hostile_share:g} or more"
         if math.isfinite(self.lifetime_epsilon):

@@ -31,11 +31,10 @@ class Encoder:
         return Mask(self._shared, self._job.compression.keep, terms.turn)
 
     def fits(self, terms: Terms, vote: bool) -> bool:
-        expected = (
-            (0, vote_tallies(self._job.privacy))
-            if vote
-            else (self.mask(terms).count, update_tallies(self._job.privacy))
-        )
+        privacy = self._job.privacy
+        if not vote and privacy.unit == "subject" and terms.clip < privacy.example_clip:
+            return False  # examples are clipped to the job's bound, and the ledger goes by the ticket's
+        expected = (0, vote_tallies(privacy)) if vote else (self.mask(terms).count, update_tallies(privacy))
         return (terms.count, terms.tallies) == expected
 
     def update(self, update: Floats, terms: Terms) -> Integers:

@@ -17,6 +17,7 @@ from edge_agent.rounds.learner import Learner
 from edge_agent.rounds.schedule import Postponed, Schedule
 from fleet_core.arrays import Floats
 from fleet_core.errors import InputError, ProtocolError
+from fleet_core.job.spec import cohort_objection
 from fleet_core.privacy.release import release_rho
 from fleet_core.protocol import messages as m
 from fleet_core.protocol.replica import apply_patches
@@ -192,7 +193,7 @@ class Participant:
     def _objection(self, ticket: m.Ticket) -> str | None:
         terms = ticket.terms
         if not self._policy.least_cohort <= terms.quorum <= terms.size:
-            return f"the device's policy wants cohorts of {self._policy.least_cohort} or more"
+            return cohort_objection(self._policy.least_cohort)
         if not self.encoder.fits(terms, vote=ticket.trial is not None):
             return "the ticket does not fit the job's model"
         return None

@@ -17,6 +17,10 @@ Steps = Annotated[int, Meta(ge=1, le=1_000_000)]
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 
 
+def cohort_objection(least: int) -> str:
+    return f"the device's policy wants cohorts of {least} or more"
+
+
 class Training(Settings, frozen=True):
     """What a device does in one round."""
 

@@ -11,6 +11,7 @@ from fleet_core.errors import ProtocolError
 
 SEED_BYTES = 16
 PRIME = 2**127 - 1
+_ANY_KEY = X25519PrivateKey.from_private_bytes(bytes(32))
 
 
 def new_seed() -> bytes:
@@ -46,3 +47,8 @@ def agree(own: X25519PrivateKey, public_key: bytes) -> bytes:
         return own.exchange(X25519PublicKey.from_public_bytes(public_key))
     except ValueError:
         raise ProtocolError("unusable key") from None
+
+
+def check_usable(public_key: bytes) -> None:
+    """Raises ProtocolError for a key of small order, with which no private key can agree."""
+    agree(_ANY_KEY, public_key)

@@ -134,6 +134,7 @@ def test_mangled_and_misplaced_messages_from_a_member_never_stop_a_job(transcrip
                 wire[data.draw(st.integers(0, min(len(wire) - 1, 120)))] = data.draw(st.integers(0, 255))
             with contextlib.suppress(msgspec.MsgspecError, UnicodeDecodeError, ProtocolError):
                 decoded = msgspec.msgpack.decode(wire, type=kind)
-                federation.endpoints[name].machine.receive(peer, decoded, federation.now)
+                answers = federation.endpoints[name].machine.receive(peer, decoded, federation.now)
+                federation.coordinator.machine.post([one for one in answers if isinstance(one[1], m.Bundle)])
     assert federation.finish().run.round == 2
     assert np.isfinite(federation.run.versions.served).all()
