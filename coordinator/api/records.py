@@ -123,6 +123,7 @@ class PrivacyView(Record, frozen=True, kw_only=True):
     mode: str
     unit: str
     epsilon: float | None  # for the whole job. None is no noise
+    epsilon_spent: float | None  # so far, by the device that can have paid most. None is no noise
     delta: float
 
 

@@ -11,6 +11,7 @@ from coordinator.home.settings import CoordinatorSettings
 from coordinator.rounds import checkpoint
 from coordinator.rounds.events import Finished
 from coordinator.rounds.fleet import Fleet
+from coordinator.rounds.pacing import epsilon_spent
 from coordinator.rounds.run import JobRun
 from coordinator.service.journal import Journal
 from coordinator.service.refusals import Conflict, NotFound, nearest
@@ -58,6 +59,15 @@ class Jobs:
         if job_id not in self.rows:
             raise NotFound(f"there is no job {job_id}. `wayside job status` lists them")
         return self.rows[job_id]
+
+    def epsilon_spent(self, row: JobRow) -> float | None:
+        """None without noise."""
+        if not row.plan.job.privacy.noised:
+            return None
+        if run := self.fleet.runs.get(row.id):
+            return epsilon_spent(run.job, run.pacing.spent, run.promotions.held)
+        promises = self._promises(row)
+        return epsilon_spent(row.plan.job, promises.spent, promises.trials)
 
     def submit(self, submission: Submission) -> int:
         artifact = _artifact(submission.bundle, submission.weights)
@@ -171,14 +181,16 @@ class Jobs:
         run.promotions.districts = self._registry.districts
         return run
 
+    def _promises(self, row: JobRow) -> checkpoint.Promises:
+        return msgspec.msgpack.decode(jobs.part(self._store, row.id, "promises"), type=checkpoint.Promises)
+
     def _resume(self, row: JobRow) -> JobRun:
         store = self._store
         run = self._new_run(
             row, _artifact(jobs.part(store, row.id, "bundle"), history.weights(store, row.id, 0))
         )
-        promises = msgspec.msgpack.decode(jobs.part(store, row.id, "promises"), type=checkpoint.Promises)
         progress = msgspec.msgpack.decode(jobs.part(store, row.id, "progress"), type=checkpoint.Progress)
-        checkpoint.resume(run, promises, progress, row.floor)
+        checkpoint.resume(run, self._promises(row), progress, row.floor)
         self._journal.follow(run)
         return run
 

@@ -105,6 +105,7 @@ def job_view(service: Service, row: JobRow) -> r.JobView:
             mode=privacy.mode,
             unit=privacy.unit,
             epsilon=privacy.budget if privacy.noised else None,
+            epsilon_spent=service.jobs.epsilon_spent(row),
             delta=privacy.delta,
         ),
         submitted_at=row.submitted_at,

@@ -240,4 +240,5 @@ def test_a_private_job_shows_its_budget_and_why_it_has_no_error(site, page):
     page.goto(f"{site.url}/dashboard/jobs/{job}")
     expect(page.locator("#privacy")).to_contain_text("ε 3, δ 1e-05, per device")
     expect(page.locator("#privacy")).to_contain_text("ε 2.5 of 24, by b")
+    expect(page.locator("#privacy")).to_contain_text("at most, on any device")
     expect(page.locator("#errors")).to_contain_text("Under noise")

@@ -62,7 +62,7 @@ def jobs_text(jobs: Sequence[r.JobView]) -> str:
 def job_text(detail: r.JobDetail) -> str:
     job, privacy = detail.job, detail.job.privacy
     noise = (
-        f"epsilon {privacy.epsilon:g} per {privacy.unit}, delta {privacy.delta:g}"
+        f"epsilon {privacy.epsilon:g} per {privacy.unit}, delta {privacy.delta:g}; {privacy.epsilon_spent:.3g} spent"
         if privacy.epsilon
         else "no noise"
     )

@@ -248,6 +248,20 @@ def test_the_spread_says_what_it_covers(tmp_path, districts, across, covers):
     assert 0 < trial.spread.worst <= trial.spread.best < 1
 
 
+def test_a_job_tells_the_epsilon_that_it_has_spent_even_once_replaced(tmp_path):
+    rig = Rig(tmp_path, 3)
+    job_id = rig.submit("rounds=4", "privacy.epsilon=2")
+    assert rig.job(job_id).job.privacy.epsilon_spent == 0
+    rig.reach_round(job_id, 1)
+    assert 0 < rig.job(job_id).job.privacy.epsilon_spent < 1.9
+    privacy = rig.run(job_id).job.privacy
+    spent = rig.finish(job_id).job.privacy.epsilon_spent
+    assert spent == pytest.approx(rig.devices["d00"].ledger.job_epsilon(job_id, privacy))
+    assert rig.finish(rig.submit("rounds=2")).job.privacy.epsilon_spent is None
+    assert job_id not in rig.service.jobs.fleet.runs
+    assert rig.job(job_id).job.privacy.epsilon_spent == spent
+
+
 def test_a_flood_from_one_device_is_cut_off_and_the_job_goes_on(rig):
     job_id = rig.submit("rounds=3")
     rig.turn(), rig.turn(), rig.turn()
