@@ -106,7 +106,9 @@ class Participant:
             self._leave(trial)
         if self._enrolled and not (self._asked or self.finished) and self.gate():
             self._asked = True
-            replies.append(m.Ready(self.job_id, self.schedule.needs_s() if self.schedule else None))
+            # No noise covers a measured time, and a device without records measures none.
+            timed = None if self.job.privacy.noised else self.schedule
+            replies.append(m.Ready(self.job_id, timed.needs_s() if timed else None))
         return replies
 
     def _receive(self, message: m.JobMessage, now: float) -> Replies:

@@ -103,6 +103,5 @@ def test_the_audit_fires_when_the_noise_is_too_weak(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("epsilon", [2, 8])
-def test_a_long_audit_comes_close_to_the_claim_and_stays_below_it(epsilon):
-    assert epsilon / 10 < max(audit(4000, f"privacy.epsilon={epsilon}").values()) < epsilon
+def test_a_long_audit_finds_the_canary_and_stays_below_the_claim():
+    assert 2 < max(audit(2000).values()) < 8

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import dp_accounting
 import numpy as np
@@ -163,6 +164,17 @@ def test_under_noise_the_amount_of_work_does_not_tell_the_number_of_records():
         learner.update(artifact.weights[:-1], 0)
         drawn.append(sum(counts))
     assert drawn[0] == drawn[1] > 0
+
+
+def test_under_noise_a_device_does_not_tell_its_measured_training_time():
+    federation = Federation(job_with(*PRIVATE), 1)
+    device = federation.devices["d00"]
+    federation.run_until(lambda: device.participants)
+    participant = device.participants[1]
+    participant.reset()
+    participant.accept()
+    participant.schedule = SimpleNamespace(absence=lambda: None, why_not=lambda: None, needs_s=lambda: 1.5)
+    assert participant.tick(0) == [m.Ready(1, None)]
 
 
 def test_no_residual_is_kept_under_noise(monkeypatch):
