@@ -6,7 +6,6 @@ Sizes are the bytes of the installed packages' files. Python itself and pip are 
 import compileall
 import os
 import resource
-import shutil
 import statistics
 import subprocess
 import sys
@@ -39,7 +38,7 @@ def run() -> Iterable[Row]:
         slot, artifact = Path(scratch, "slot"), Path(scratch, "artifact")
         bundle = build_bundle(load_profile(), "{}.{}".format(*sys.version_info), Path(scratch))
         subprocess.run([sys.executable, bundle, slot], check=True)
-        save_artifact(build_artifact("mlp", task="traffic", sensors=SENSORS), artifact)
+        save_artifact(build_artifact("traffic-mlp", sensors=SENSORS), artifact)
         ours = [slot / "bin/python", Path(__file__).with_name("first_step.py"), artifact]
         theirs: list[str | Path] = [peer / "bin/python", PEERS / "flower_first_step.py", ROOT, str(SENSORS)]
         yield from _starts(ours, theirs, scratch)
@@ -60,9 +59,8 @@ def _size(name: str, ours: Path, peer: Path, bytecode: bool) -> Row:
 
 
 def _environment(name: str, *requirements: str) -> Path:
-    """Made anew each time, with no pip of its own, and holding only what these requirements bring."""
+    """With no pip of its own. It is kept between runs: remove it after changing a pinned version."""
     folder = ENVIRONMENTS / name
-    shutil.rmtree(folder, ignore_errors=True)
     venv.create(folder, symlinks=True)
     command = [sys.executable, "-m", "pip", "--python", str(folder / "bin/python"), "install", "-qq"]
     if subprocess.run([*command, *requirements], check=False).returncode:
