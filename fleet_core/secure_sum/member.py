@@ -58,7 +58,8 @@ class Member:
     def mask(self, relay: Relay, vector: Ints, tallies: Ints) -> Upload:
         self._advance(Stage.SHARED, Stage.SPENT)
         ticket, degree = self.ticket, len(self._neighbours)
-        if len(relay.sealed) != degree or sum(map(bool, relay.sealed)) < graph.threshold_for(degree):
+        least = min(graph.threshold_for(degree), ticket.terms.quorum - 1)
+        if len(relay.sealed) != degree or sum(map(bool, relay.sealed)) < least:
             raise ProtocolError("too few neighbours to hide among")
         ring = Ring(ticket.terms)
         ring.add(vector, tallies)

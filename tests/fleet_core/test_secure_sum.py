@@ -95,6 +95,13 @@ def test_default_cohorts_survive_30_percent_dropping_out(size):
     assert total.collector.silent == set(steps)
 
 
+@pytest.mark.parametrize("step", ["Shares", "Upload", "Reveal"])
+def test_a_cohort_of_four_survives_one_dropping_out_at_any_step(step):
+    total = Sum(4)
+    total.run(dropping({0: step}))
+    total.assert_exact([0, 1, 2, 3] if step == "Reveal" else [1, 2, 3])
+
+
 def test_an_upload_looks_uniform_even_for_a_constant_vector():
     total = Sum(3, bits=6, count=20_000)
     total.vectors[:] = 1
