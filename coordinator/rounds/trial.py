@@ -13,7 +13,7 @@ import numpy as np
 
 from coordinator.rounds.cohorts import Cohort, Cohorts, Volunteering
 from coordinator.rounds.policies import quorum_of, seatable
-from coordinator.rounds.terms import vote_terms
+from coordinator.rounds.terms import TAIL, vote_terms
 from coordinator.rounds.versions import Holding
 from fleet_core.arrays import Floats
 from fleet_core.errors import ProtocolError
@@ -123,10 +123,15 @@ class Trial:
         return not (self._gathering or self._summing)
 
     def gain(self) -> float | None:
-        """The median group's relative fall in error. None unless most groups, and at least two, have voted."""
-        if len(self.votes) < max(self._groups // 2 + 1, 2):
+        """The median group's relative fall in error. None unless most groups, and at least two, have voted.
+
+        A sum that honest members could not have given counts as having voted, but has no say.
+        """
+        pairs = zip(self.votes.values(), self._noises, strict=True)
+        possible = [vote for vote, noise in pairs if abs(vote) <= 1 + TAIL * noise]
+        if len(self.votes) < self._groups // 2 + 1 or len(possible) < 2:
             return None
-        return VOTE_SPAN * min(max(statistics.median(self.votes.values()), -1), 1)
+        return VOTE_SPAN * min(max(statistics.median(possible), -1), 1)
 
     def passes(self) -> bool:
         """Under noise, a candidate is held back only on more evidence than the noise itself would give."""

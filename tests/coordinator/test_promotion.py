@@ -16,9 +16,9 @@ def started(devices, **options):
     return federation
 
 
-def lie(federation, vote):
-    """The first device votes far outside the bounds, or with None does not vote at all."""
-    participant = federation.devices["d00"].participants[1]
+def lie(federation, vote, name="d00"):
+    """A device sends this vote whatever it measures, or with None does not vote at all."""
+    participant = federation.devices[name].participants[1]
     if vote is None:
         participant._offer_vote = lambda *_: []
     else:
@@ -32,7 +32,7 @@ def spoil_after(federation, rounds):
 
 
 @pytest.mark.parametrize("devices", FLEETS)
-@pytest.mark.parametrize("vote", [-(10**8), None])
+@pytest.mark.parametrize("vote", [-(10**8), -256, -1200, None])
 def test_one_device_cannot_veto_a_better_model(devices, vote):
     federation = started(devices)
     lie(federation, vote)
@@ -47,6 +47,14 @@ def test_one_device_cannot_force_a_worse_model(devices):
     assert [trial.promoted for trial in federation.finish().of(TrialClosed)] == [True, False]
     assert {device.participants[1].served.number for device in federation.devices.values()} == {2}
     assert federation.run.round == 4  # training went on
+
+
+def test_liars_in_most_groups_cannot_veto_with_impossible_votes():
+    federation = started(20)
+    federation.run_until(lambda: federation.of(TrialClosed))
+    for group in federation.run.promotions.electorate.groups[:3]:
+        lie(federation, -(10**8), group[0])
+    assert [trial.promoted for trial in federation.finish().of(TrialClosed)] == [True, True]
 
 
 def test_a_fleet_of_nine_votes_in_the_same_secret_groups_each_time():

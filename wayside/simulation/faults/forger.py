@@ -44,7 +44,8 @@ class Forger(Encoder):
     def vote(self, tallies: list[float], terms: Terms) -> Integers:
         if not self._faults.lie:
             return super().vote(tallies, terms)
-        outweighing = self._faults.lie * (2 * terms.size - 1) * TALLY_ONE  # whatever the others say
+        # Enough to outweigh the others. More would put the sum out of bounds, where it has no say.
+        outweighing = self._faults.lie * terms.size * TALLY_ONE
         return Integers(np.zeros(0, np.int32), np.full(terms.tallies, outweighing, np.int32))
 
     def _strength(self, terms: Terms) -> float:
