@@ -95,6 +95,11 @@ def _configure(root: Path, release: str) -> None:
     _run("depmod", "-b", root, next((root / "usr/lib/modules").iterdir()).name)
     units = ["systemd-networkd.service", "observer.service", "login.service"]
     if release == "trixie":
+        authorities = sorted(
+            root.glob("usr/share/ca-certificates/*/*.crt")
+        )  # cloud-init loads them as it starts
+        (etc / "ssl/certs").mkdir(parents=True, exist_ok=True)
+        (etc / "ssl/certs/ca-certificates.crt").write_bytes(b"\n".join(map(Path.read_bytes, authorities)))
         units += [path.name for path in root.glob("usr/lib/systemd/system/cloud-*.service")]
     _run("env", "SYSTEMCTL_SKIP_SYSV=1", "systemctl", f"--root={root}", "enable", *units)
     _run("systemctl", f"--root={root}", "mask", "systemd-networkd-wait-online.service", "getty.target")
