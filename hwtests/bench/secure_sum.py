@@ -93,7 +93,9 @@ class Server(Party):
         if len(self._pool) < DEVICES:
             return []
         terms = update_terms(JOB, DEVICES, quorum_for(DEVICES), self._mask, 1.3 * WEIGHTS**0.5, math.inf)
-        seating = {str(name): self._pool[name] for name in np.random.default_rng(0).permutation(list(self._pool))}
+        seating = {
+            str(name): self._pool[name] for name in np.random.default_rng(0).permutation(list(self._pool))
+        }
         return self._cohorts.open(seating, terms, None, self._summed, now)
 
     def _summed(self, cohort: Cohort, _now: float) -> None:
@@ -109,7 +111,9 @@ def ours(dropouts: int) -> tuple[float, float, float]:
     hub, server = Identity("bench", COORDINATOR), Server()
     devices = [Identity("bench", f"d{number}") for number in range(DEVICES)]
     endpoints = {
-        device.name: Endpoint(device, {COORDINATOR: hub.public_key}, Client(updates[number], number < dropouts))
+        device.name: Endpoint(
+            device, {COORDINATOR: hub.public_key}, Client(updates[number], number < dropouts)
+        )
         for number, device in enumerate(devices)
     }
     endpoints[COORDINATOR] = Endpoint(hub, {device.name: device.public_key for device in devices}, server)

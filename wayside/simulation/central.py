@@ -1,4 +1,4 @@
-"""The baseline with all data in one place: the same model, trained as a lone device would, with the fleet's cap on steps."""
+"""The baseline with all data in one place: trained as a lone device would, with the whole fleet's cap on steps."""
 
 from functools import partial
 
