@@ -15,6 +15,7 @@ from fleet_core.privacy.release import VOTE_SPAN
 
 STEPS_PER_DRAW = 25  # bounds the memory that examples take
 LONE_EFFORTS = (2, 6)  # times a federated device's epochs: short series overfit the second, long ones need it
+NOISED_STAGES = 40  # of personalizing under noise, however long the job: rounds wait for the same thread
 PERSONAL_STAGES = 4  # fine-tuning keeps the best of this many stops
 
 
@@ -66,7 +67,7 @@ class Learner:
     def personalize(self, served: Floats) -> Floats:
         """`served`, fine-tuned on this device's records if that lowers its held-out error."""
         if self.job.privacy.noised:  # the fleet could afford to teach it only so much
-            return self._follow_schedule(served, LONE_EFFORTS[0])
+            return self._follow_schedule(served, LONE_EFFORTS[0], min(self.job.rounds, NOISED_STAGES))
         training = self.job.training
         steps = math.ceil(
             min(training.personal_steps, self.data.examples / training.batch_size) / PERSONAL_STAGES
@@ -76,15 +77,16 @@ class Learner:
 
     def train_alone(self, start: Floats) -> Floats:
         """The best, by held-out error, of a short and a long schedule with no other device."""
-        tries = [self._follow_schedule(start, effort) for effort in LONE_EFFORTS]
+        tries = [self._follow_schedule(start, effort, self.job.rounds) for effort in LONE_EFFORTS]
         return min(tries, key=lambda weights: score.error if (score := self.score(weights)) else 0.0)
 
-    def _follow_schedule(self, start: Floats, effort: int) -> Floats:
+    def _follow_schedule(self, start: Floats, effort: int, stages: int) -> Floats:
         training = self.job.training
         # With no fleet's worth of records behind the model, a floor on steps would only overfit it.
         wanted = math.ceil(effort * training.epochs * self.data.examples / training.batch_size)
         steps = min(wanted, LONE_EFFORTS[0] * training.most_steps)
-        return self._best_of(start, steps, [self.job.learning_rate(n) for n in range(self.job.rounds)])
+        rates = [self.job.learning_rate(n * self.job.rounds // stages) for n in range(stages)]
+        return self._best_of(start, steps, rates)
 
     def _best_of(self, start: Floats, steps: int, rates: list[float]) -> Floats:
         score = self.score(start)

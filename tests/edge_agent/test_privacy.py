@@ -177,6 +177,18 @@ def test_under_noise_a_device_does_not_tell_its_measured_training_time():
     assert participant.tick(0) == [m.Ready(1, None)]
 
 
+def test_personalizing_takes_no_longer_in_a_long_noised_job():
+    work = []
+    for rounds in (40, 1000):
+        artifact, job = line_artifact(), job_with(*PRIVATE, f"rounds={rounds}")
+        learner = Learner(job, Engine(artifact), artifact.weights, Points(0), np.random.default_rng(0))
+        asked = []
+        learner.pace = lambda steps, asked=asked: asked.append(steps) or [steps]
+        learner.personalize(artifact.weights)
+        work.append(sum(asked))
+    assert work[0] == work[1] > 0
+
+
 def test_no_residual_is_kept_under_noise(monkeypatch):
     job = job_with(*PRIVATE)
     terms = without_noise(plan(job, 10, 100), monkeypatch)
