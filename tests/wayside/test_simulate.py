@@ -166,7 +166,14 @@ def test_stopping_a_run_leaves_no_process_and_the_earlier_output(readings, tmp_p
     is_whole = earlier_run(tmp_path)
     command = [COMMAND, "simulate", "--data", readings, "--set", "rounds=5000", "--out", "run"]
     with subprocess.Popen(
-        command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True
+        command,
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(
+            signal.SIGINT, signal.SIG_DFL
+        ),  # a background job inherits it ignored
     ) as process:
         try:
             assert "Round 5" in process.stderr.readline()
