@@ -234,10 +234,10 @@ def test_one_sensor_moves_an_upload_by_at_most_its_sensitivity_though_its_window
 
 
 def test_a_fleet_learns_with_the_subject_as_the_unit():
-    job = job_with(
-        "privacy.mode=private", "privacy.unit=subject", "privacy.subjects=4", "server.learning_rate=4"
-    )
-    assert Federation(job, 24).finish().miss() < 0.9
+    """The noise is beyond any seed, so the budget is wide enough that it cannot decide the outcome."""
+    unit = ("privacy.unit=subject", "privacy.subjects=4")
+    job = job_with("privacy.mode=private", "privacy.epsilon=200", *unit, "server.learning_rate=4")
+    assert Federation(job, 24).finish().miss() < 0.6
 
 
 def test_the_ledger_is_on_disk_before_the_upload_leaves(tmp_path):
