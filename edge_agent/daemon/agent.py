@@ -87,7 +87,7 @@ class Agent:
             SiteBroker(settings.mqtt, client_id, store, inlet, forecaster) if settings.mqtt.host else None
         )
         board, self._shelf = Switchboard(), Shelf(state / "jobs")
-        self._workshop = Workshop(board.wake)
+        self._workshop = Workshop(board.wake, give_way=True)
         device = self._device = LiveDevice(
             name, key, policy, ledger, self._workshop, store, scheduler, self._shelf, forecaster.bench
         )
