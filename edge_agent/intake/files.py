@@ -99,7 +99,7 @@ def need(module: str, source: Source) -> Any:
         return importlib.import_module(module)
     except ImportError:
         raise InputError(
-            f"{source.place}: reading this format needs the data extra: pip install 'wayside[data]'"
+            f"{source.place}: reading this format needs the data extra: pip install '.[data]'"
         ) from None
 
 

@@ -12,7 +12,6 @@ import msgspec
 import typer
 
 from edge_agent.intake.settings import DataSettings
-from fleet_core.errors import InputError
 from fleet_core.settings import MAX_FILE_BYTES, Settings, load_settings
 from wayside.cli.options import Overrides
 
@@ -32,12 +31,9 @@ def inspect(
     settings = _load_data_table(job, overrides or [])
     if graph:
         settings = msgspec.structs.replace(settings, graph=str(graph))
-    try:
-        from edge_agent.intake.graph import read_graph
-        from edge_agent.intake.reader import read_series
-        from edge_agent.intake.readings import SeveralValuesError
-    except ImportError:
-        raise InputError("reading data needs the data extra: pip install 'wayside[data]'") from None
+    from edge_agent.intake.graph import read_graph
+    from edge_agent.intake.reader import read_series
+    from edge_agent.intake.readings import SeveralValuesError
     from wayside.inspection.health import check_health
     from wayside.inspection.heatmap import as_text, save_picture
     from wayside.inspection.summary import summarize

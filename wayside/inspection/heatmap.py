@@ -79,7 +79,7 @@ def save_picture(series: Series, suspect: Flags, path: Path) -> None:
         from matplotlib.figure import Figure
         from matplotlib.patches import Patch
     except ImportError:
-        raise InputError("--heatmap needs the data extra: pip install 'wayside[data]'") from None
+        raise InputError("--heatmap needs the data extra: pip install '.[data]'") from None
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"--heatmap {path}: end the name in .png, .svg or .pdf")
 

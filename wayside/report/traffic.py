@@ -14,10 +14,9 @@ import pyarrow.compute as pc
 
 from edge_agent.intake.series import Series
 from edge_agent.tasks.traffic import HORIZON, Errors, Split, baselines
+from edge_agent.tasks.traffic.clock import WEEK_S
 from edge_agent.tasks.traffic.scoring import target_steps
 from fleet_core.arrays import Floats, Indices
-
-WEEK_S = 7 * 86_400
 
 
 @dataclass(frozen=True)

@@ -219,4 +219,4 @@ except InputError as error:
     command = [sys.executable, "-c", script, save(CSV), save(FILES["xlsx"], "b.xlsx")]
     sensors, message = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     assert sensors == "('a', 'b')"
-    assert "wayside[data]" in message
+    assert "pip install '.[data]'" in message
