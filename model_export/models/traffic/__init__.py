@@ -1,0 +1,15 @@
+"""Traffic forecasters by name, with the default first."""
+
+from collections.abc import Callable
+
+from model_export.models.traffic.contract import BATCH_SIZE, complete, masked_l1
+from model_export.models.traffic.plain import gru, linear, mlp
+from model_export.recipe import Recipe
+
+__all__ = ["BATCH_SIZE", "MODELS", "complete", "masked_l1", "mlp"]
+
+MODELS: dict[str, Callable[..., Recipe]] = {
+    "traffic-mlp": mlp,
+    "traffic-linear": linear,
+    "traffic-gru": gru,
+}
