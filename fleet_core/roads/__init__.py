@@ -1,0 +1,1 @@
+"""The road network that the trip planner, map matching and the trace tasks share."""
