@@ -1,5 +1,6 @@
 """A job's open cohorts: tickets, deadlines and names around each secure sum. No cohort waits for another."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from coordinator.rounds.events import Record, SurvivorsFixed
 from fleet_core.errors import ProtocolError
 from fleet_core.job.spec import Job
 from fleet_core.protocol import messages as m
+from fleet_core.protocol.crowds import allowance_s
 from fleet_core.secure_sum.collector import Collector, Stage
 from fleet_core.secure_sum.graph import degree_for
 
@@ -22,7 +24,7 @@ class Cohort:
     seats: dict[str, int]
     terms: m.Terms
     collector: Collector
-    deadline: float
+    asked_at: float  # when the present step began
     when_over: Callable[["Cohort", float], None]
 
     def names(self, seats: set[int] | tuple[int, ...]) -> tuple[str, ...]:
@@ -34,6 +36,9 @@ class Cohorts:
     def __init__(self, job_id: int, job: Job, record: Record) -> None:
         self._job_id, self._job, self._record = job_id, job, record
         self._open: dict[int, Cohort] = {}
+        self._seated = 0  # in all open cohorts
+        self._stirred: set[int] = set()  # cohorts that have lost a member since the last tick
+        self._oldest = math.inf  # no open step began earlier
         self.issued = 0
 
     def open(
@@ -49,12 +54,13 @@ class Cohorts:
         degree = degree_for(terms.size, self._job.privacy.neighbours)
         collector = Collector(self._job_id, self.issued, terms, keys, degree)
         seats = {name: seat for seat, name in enumerate(members)}
-        answer_s = self._job.timing.answer_s
-        self._open[self.issued] = Cohort(seats, terms, collector, now + answer_s, when_over)
+        self._open[self.issued] = Cohort(seats, terms, collector, now, when_over)
+        self._seated += len(seats)
+        self._oldest = min(self._oldest, now)
         tickets: m.Outgoing = []
         for seat, (name, member) in enumerate(members.items()):
             neighbours = tuple(keys[other] for other in collector.neighbours[seat])
-            place = (trial, member.base, terms, seat, member.keys.mask, neighbours, 4 * answer_s)
+            place = (trial, member.base, terms, seat, member.keys.mask, neighbours, 4 * self._answer_s)
             tickets.append((name, m.Ticket(self._job_id, self.issued, *place)))
         return tickets
 
@@ -69,24 +75,36 @@ class Cohorts:
         return self._advance(message.cohort, now)
 
     def give_up_on(self, device: str) -> None:
-        for cohort in self._open.values():
+        for number, cohort in self._open.items():
             if device in cohort.seats:
                 cohort.collector.give_up_on(cohort.seats[device])
+                self._stirred.add(number)
 
     def tick(self, now: float) -> m.Outgoing:
-        return [sent for number in list(self._open) for sent in self._advance(number, now)]
+        due, self._stirred = sorted(self._stirred & self._open.keys()), set()
+        if overdue := now >= self._oldest + self._answer_s:
+            due = list(self._open)
+        outgoing = [sent for number in due for sent in self._advance(number, now)]
+        if overdue:
+            self._oldest = min((cohort.asked_at for cohort in self._open.values()), default=math.inf)
+        return outgoing
+
+    @property
+    def _answer_s(self) -> float:
+        return self._job.timing.answer_s + allowance_s(self._seated)
 
     def _advance(self, number: int, now: float) -> m.Outgoing:
         cohort = self._open[number]
         collector = cohort.collector
-        if collector.awaited and now < cohort.deadline:
+        if collector.awaited and now < cohort.asked_at + self._answer_s:
             return []
         members = list(cohort.seats)
         outgoing: m.Outgoing = [(members[seat], message) for seat, message in collector.advance()]
-        cohort.deadline = now + self._job.timing.answer_s
+        cohort.asked_at = now
         if collector.stage is Stage.REVEALS:
             self._record(SurvivorsFixed(self._job_id, number, cohort.names(collector.survivors)))
         elif collector.stage is Stage.OVER:
             del self._open[number]
+            self._seated -= len(members)
             cohort.when_over(cohort, now)
         return outgoing

@@ -37,6 +37,8 @@ class Deadlines:
     def passed(self, version: int, now: float) -> bool:
         """Whether those who are still on their way have had time enough."""
         roster = self._roster
+        if not self._needs_s:
+            return False
         awaited = (roster.training.keys() | roster.joining) - roster.late
         if not self._hurried(version) or len(roster.pool) < MOST * (len(roster.pool) + len(awaited)):
             return False

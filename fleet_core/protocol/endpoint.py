@@ -5,13 +5,15 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Protocol
 
 import msgspec
-from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from nacl.bindings import crypto_sign, crypto_sign_open, crypto_sign_seed_keypair
+from nacl.exceptions import BadSignatureError
 
 from fleet_core.errors import ProtocolError
 from fleet_core.identity.keys import COORDINATOR, Identity
+from fleet_core.protocol.crowds import allowance_s
 from fleet_core.protocol.link import CHUNK_BYTES, HEADER, Link
-from fleet_core.protocol.messages import Message, Outgoing, ToCoordinator, ToDevice
+from fleet_core.protocol.messages import Message, Outgoing, Ticket, ToCoordinator, ToDevice
 
 WIRE_VERSION = 1
 SIGNATURE_BYTES = 64
@@ -45,7 +47,8 @@ class Endpoint:
         self.machine = machine
         self.dropped: Counter[str] = Counter()
         self._is_device = identity.name != COORDINATOR
-        self._signer = identity.signer
+        # libsodium checks a signature in half of OpenSSL's time, and a round takes eight for each device.
+        _, self._signing_key = crypto_sign_seed_keypair(identity.secret)
         self._decoder: msgspec.msgpack.Decoder[Any] = msgspec.msgpack.Decoder(
             list[ToDevice] if self._is_device else FromDevice
         )
@@ -54,7 +57,7 @@ class Endpoint:
         self._unsent: dict[str, list[Message]] = {}
         self._touched: set[str] = set()
         self._waiting: set[str] = set()
-        self._timer_at = 0.0
+        self._timer_at = self._least_slack_s = 0.0
         for peer, key in peers.items():
             self.admit(peer, key)
 
@@ -66,6 +69,16 @@ class Endpoint:
     def expel(self, peer: str, now: float) -> None:
         del self._keys[peer], self._links[peer]
         self._post(self.machine.lost(peer, now))
+
+    @property
+    def peers(self) -> int:
+        return len(self._links)
+
+    def relax(self, slack_s: float) -> None:
+        """The way to every peer loses nothing, so silence only means that it is busy. Both ends must be told."""
+        self._least_slack_s = slack_s
+        for link in self._links.values():
+            link.slack_s = slack_s
 
     def nudge(self) -> None:
         """The broker is back."""
@@ -80,6 +93,7 @@ class Endpoint:
             self.dropped[str(error)] += 1
             return
         for message in messages:
+            self._note_cohort(peer, message)
             try:
                 self._post(self.machine.receive(peer, message, now))
             except ProtocolError as error:
@@ -88,7 +102,7 @@ class Endpoint:
     def poll(self, now: float) -> list[tuple[str, bytes]]:
         """Advances the clock, and returns the frames that are due, each with its recipient."""
         if now >= self._timer_at:
-            self._timer_at = now + TIMER_S
+            self._timer_at = now + TIMER_S + allowance_s(len(self._waiting)) / 100
             self._touched |= self._waiting
             for peer in sorted(self._waiting & self._links.keys()):
                 if self._links[peer].stalled(now):
@@ -96,14 +110,14 @@ class Endpoint:
                     self._post(self.machine.lost(peer, now))
         self._post(self.machine.tick(now))
         frames = []
+        backlog_s = allowance_s(max(len(self._touched), len(self._waiting))) / 2
         for peer in sorted(self._touched & self._links.keys()):
             link = self._links[peer]
             if peer in self._unsent:
                 link.send(msgspec.msgpack.encode(self._unsent[peer]))
-            for frame in link.frames(now):
-                frames.append(
-                    (peer, frame + self._signer.sign(self._context(self.identity.name, peer) + frame))
-                )
+            for frame in link.frames(now, backlog_s):
+                signed = crypto_sign(self._context(self.identity.name, peer) + frame, self._signing_key)
+                frames.append((peer, frame + signed[:SIGNATURE_BYTES]))
             if not link.idle:
                 self._waiting.add(peer)
                 self._touched.remove(peer)
@@ -118,16 +132,16 @@ class Endpoint:
         if not SIGNATURE_BYTES < len(frame) <= MAX_FRAME_BYTES:
             raise ProtocolError("frame of a wrong size")
         body, signature = frame[:-SIGNATURE_BYTES], frame[-SIGNATURE_BYTES:]
+        signed = b"".join((signature, self._context(peer, self.identity.name), body))
         try:
-            self._keys[peer].verify(signature, self._context(peer, self.identity.name) + body)
-        except InvalidSignature:
+            crypto_sign_open(signed, self._keys[peer].public_bytes_raw())
+        except BadSignatureError:
             raise ProtocolError("forged frame") from None
         self._touched.add(peer)
         delivery = self._links[peer].receive(body, now)
         if delivery.restarted:
-            self._unsent[
-                peer
-            ] = []  # sent even if empty, and so again until the peer knows of the conversation
+            # Sent even if empty, and so again until the peer knows of the conversation.
+            self._unsent[peer] = []
             self._post(self.machine.connected(peer, now))
         messages: list[Message] = []
         for data in delivery.messages:
@@ -141,7 +155,13 @@ class Endpoint:
         """Signed with every frame but never sent, so that a frame is void in any other place."""
         return msgspec.msgpack.encode(("wayside", WIRE_VERSION, self.identity.fleet, sender, recipient))
 
+    def _note_cohort(self, peer: str, message: Message) -> None:
+        """In a large cohort an answer is long in coming, and both ends learn so from the ticket."""
+        if isinstance(message, Ticket) and peer in self._links:
+            self._links[peer].slack_s = max(allowance_s(message.terms.size) / 2, self._least_slack_s)
+
     def _post(self, outgoing: Outgoing) -> None:
         for peer, message in outgoing:
+            self._note_cohort(peer, message)
             self._unsent.setdefault(peer, []).append(message)
             self._touched.add(peer)

@@ -44,6 +44,7 @@ class Link:
         """A `persistent` link calls until it is answered. The other kind calls once."""
         self._max_message_bytes = max_message_bytes
         self._persistent = persistent
+        self.slack_s = 0.0  # known to both ends: resends wait this much longer, and acknowledgements half
         self.restart()
 
     def restart(self) -> None:
@@ -56,7 +57,7 @@ class Link:
     def _begin(self, peer_epoch: int) -> None:
         self._peer_epoch = peer_epoch
         self._queue: deque[tuple[bool, bytes]] = deque()  # not yet acknowledged, oldest first
-        self._acknowledged = self._in_flight = self._received = 0
+        self._acknowledged = self._in_flight = self._received = self._told = 0
         self._early: dict[int, tuple[bool, bytes]] = {}
         self._partial = bytearray()
         self._ack_at = -math.inf
@@ -111,14 +112,15 @@ class Link:
             self._begin(sender)
         self._take_acknowledgement(acknowledged)
         # The peer is back, so the long waits that its absence earned are over.
-        self._resend_at = min(self._resend_at, self._doubted_at + FIRST_RESEND_S)
+        self._resend_at = min(self._resend_at, self._doubted_at + FIRST_RESEND_S + self.slack_s)
         if not number and more:
             self._echo = frame[HEADER.size :][:SERIAL_BYTES]
         elif not number and self._question and frame[HEADER.size :] == self._question:
             self._in_flight, self._question = 0, b""
             self._resend_at = self._doubted_at = math.inf
         elif number:
-            self._ack_at = min(self._ack_at, now if more or number <= self._received else now + ACK_DELAY_S)
+            urgent = more or not self._received < number < self._told + WINDOW  # or the sender would stand still
+            self._ack_at = min(self._ack_at, now if urgent else now + ACK_DELAY_S + self.slack_s / 2)
             if not self._received < number <= self._received + WINDOW or number in self._early:
                 if delivery.restarted:
                     return delivery
@@ -150,8 +152,8 @@ class Link:
                 self._partial.clear()
         return messages
 
-    def frames(self, now: float) -> list[bytes]:
-        """What is due to be sent."""
+    def frames(self, now: float, backlog_s: float = 0.0) -> list[bytes]:
+        """What is due to be sent. An answer may have to queue for `backlog_s` behind those of other peers."""
         frames = self._doubt(now) if now >= self._resend_at else []
         if self._echo:
             frames.append(self._header(0, False) + self._echo)
@@ -163,12 +165,12 @@ class Link:
         if not frames and now >= self._ack_at:
             frames.append(self._header(0, False))
         if frames:
-            self._ack_at = math.inf
+            self._ack_at, self._told = math.inf, self._received
         if self._caller is not None:
             frames.append(HEADER.pack(self._epoch, self._caller, 0, 0, False))
             self._caller = None
         if self._queue or (self._persistent and not self.connected):
-            self._resend_at = min(self._resend_at, now + self._wait_s)
+            self._resend_at = min(self._resend_at, now + self._wait_s + max(self.slack_s, backlog_s))
         if self._queue:
             self._give_up_at = min(self._give_up_at, now + GIVE_UP_S)
         return frames

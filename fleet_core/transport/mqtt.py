@@ -10,17 +10,19 @@ import socket
 import ssl
 import time
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 
 from fleet_core.identity.keys import COORDINATOR
+from fleet_core.protocol.crowds import allowance_s
 from fleet_core.protocol.endpoint import Endpoint
 
 TICK_S = 0.1
 FIRST_RETRY_S = 0.5
 LAST_RETRY_S = 30.0
+BATCH = 128  # frames that the coordinator takes before it answers
 PACKET_BYTES = 12  # MQTT's own, around a topic and payload: the publish's header and its acknowledgement
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,38 @@ class Broker:
     keepalive_s: int = 300
 
 
+def topic_for(fleet: str, sender: str, recipient: str) -> str:
+    return f"{fleet}/down/{recipient}" if sender == COORDINATOR else f"{fleet}/up/{sender}"
+
+
+def wire_bytes(topic: str, frame: bytes | bytearray) -> int:
+    return PACKET_BYTES + len(topic) + len(frame)
+
+
+def tick_s(endpoints: int) -> float:
+    """Between looks at endpoints that have heard nothing. However many there are, those take 2% of a core."""
+    return TICK_S + allowance_s(endpoints) / 20
+
+
+def rest_s(endpoint: Endpoint) -> float:
+    """A poll looks over the whole fleet, so a large fleet's frames are left to gather between polls."""
+    return min(allowance_s(endpoint.peers) / 2000, TICK_S)
+
+
+class Line(Protocol):
+    """What a switchboard serves. It registers its own sockets, with itself as their data."""
+
+    rest_s: float  # how long it would now rather be left alone
+
+    def serve(self, events: int, now: float) -> None: ...
+
+    def flush(self, now: float) -> None: ...
+
+    def keep_alive(self, now: float) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Station:
     """One endpoint's connection. Devices publish to `FLEET/up/NAME` and hear `FLEET/down/NAME`."""
 
@@ -41,12 +75,13 @@ class Station:
         self.endpoint = endpoint
         self.bytes_sent = self.bytes_received = 0
         self.subscribed = False
+        self.rest_s = 0.0
         self._selector = selector
         self._inbox: list[MQTTMessage] = []
         self._retry_at, self._retry_s = 0.0, FIRST_RETRY_S
         fleet, name = endpoint.identity.fleet, endpoint.identity.name
         self._is_coordinator = name == COORDINATOR
-        self._heard = f"{fleet}/up/+" if self._is_coordinator else f"{fleet}/down/{name}"
+        self._heard = topic_for(fleet, "+" if self._is_coordinator else COORDINATOR, name)
 
         client = self._client = Client(CallbackAPIVersion.VERSION2, client_id=f"{fleet}-{name}")
         client.max_inflight_messages = 0  # the links bound what is in flight
@@ -54,8 +89,7 @@ class Station:
             client.tls_set_context(broker.tls)
         client.on_socket_open = self._opened
         client.on_socket_close = self._closed
-        client.on_socket_register_write = lambda _, __, sock: self._watch(sock, selectors.EVENT_WRITE)
-        client.on_socket_unregister_write = lambda _, __, sock: self._watch(sock, 0)
+        client.on_socket_register_write = lambda *_: None  # `flush` writes, and watches for the rest
         client.on_connect = self._connected
         client.on_subscribe = self._subscribed
         client.on_message = lambda _, __, message: self._inbox.append(message)
@@ -69,9 +103,6 @@ class Station:
         self.subscribed = False
         self._selector.unregister(sock)
 
-    def _watch(self, sock: Any, events: int) -> None:
-        self._selector.modify(sock, selectors.EVENT_READ | events, self)
-
     def _connected(self, *_: object) -> None:
         self._client.subscribe(self._heard, qos=1)
 
@@ -80,27 +111,34 @@ class Station:
         self.endpoint.nudge()
 
     def serve(self, events: int, now: float) -> None:
-        """Reads and writes what the socket allows."""
-        if events & selectors.EVENT_READ:
+        """Reads what the socket holds."""
+        more = bool(events & selectors.EVENT_READ)
+        while more:
+            before = len(self._inbox)
             self._client.loop_read()
             while isinstance(sock := self._client.socket(), ssl.SSLSocket) and sock.pending():
                 self._client.loop_read()  # decrypted bytes do not wake the selector
-        if events & selectors.EVENT_WRITE:
-            self._client.loop_write()
+            more = self._is_coordinator and before < len(self._inbox) < BATCH
         inbox, self._inbox = self._inbox, []
+        self.rest_s = rest_s(self.endpoint) if len(inbox) < BATCH and events == selectors.EVENT_READ else 0.0
         for message in inbox:
-            self.bytes_received += PACKET_BYTES + len(message.topic) + len(message.payload)
-            peer = message.topic.rpartition("/")[2] if self._is_coordinator else COORDINATOR
+            topic = message.topic
+            self.bytes_received += wire_bytes(topic, message.payload)
+            peer = topic.rpartition("/")[2] if self._is_coordinator else COORDINATOR
             self.endpoint.receive(peer, bytes(message.payload), now)
 
     def flush(self, now: float) -> None:
-        identity = self.endpoint.identity
+        identity, client = self.endpoint.identity, self._client
         for peer, frame in self.endpoint.poll(now):
             if self.subscribed:  # otherwise the link sends it again
-                way = f"down/{peer}" if self._is_coordinator else f"up/{identity.name}"
-                topic = f"{identity.fleet}/{way}"
-                self.bytes_sent += PACKET_BYTES + len(topic) + len(frame)
-                self._client.publish(topic, frame, qos=1)
+                topic = topic_for(identity.fleet, identity.name, peer)
+                self.bytes_sent += wire_bytes(topic, frame)
+                client.publish(topic, frame, qos=1)
+        if client.want_write():
+            client.loop_write()
+            if sock := client.socket():
+                events = selectors.EVENT_READ | selectors.EVENT_WRITE * client.want_write()
+                self._selector.modify(sock, events, self)
 
     def keep_alive(self, now: float) -> None:
         if self._client.socket() is not None:
@@ -122,46 +160,49 @@ class Switchboard:
     """The loop. Call `turn` again and again from one thread; any thread may `wake` it."""
 
     def __init__(self) -> None:
-        self._selector = selectors.DefaultSelector()
-        self._stations: list[Station] = []
-        self._tick_at = 0.0
+        self.selector = selectors.DefaultSelector()
+        self.lines: list[Line] = []
+        self._tick_at = self._rested_at = 0.0
         self._bell, self._rope = socket.socketpair()
         self._rope.setblocking(False)
-        self._selector.register(self._bell, selectors.EVENT_READ)
+        self.selector.register(self._bell, selectors.EVENT_READ)
 
     def attach(self, endpoint: Endpoint, broker: Broker) -> Station:
-        self._stations.append(Station(endpoint, broker, self._selector))
-        return self._stations[-1]
+        station = Station(endpoint, broker, self.selector)
+        self.lines.append(station)
+        return station
 
     def wake(self) -> None:
         with contextlib.suppress(OSError):  # already ringing, or closed
             self._rope.send(b"\0")
 
     def turn(self) -> None:
-        ready = self._selector.select(max(self._tick_at - time.monotonic(), 0))
-        now = time.monotonic()
-        due = []
-        for key, events in ready:
-            if key.data is None:
-                self._bell.recv(4096)
-                due += self._stations
-            else:
-                key.data.serve(events, now)
-                due.append(key.data)
-        if now >= self._tick_at:
-            self._tick_at = now + TICK_S
-            due = self._stations
-            for station in due:
-                station.keep_alive(now)
-        for station in due:
-            station.flush(now)
+        if (wait_s := self._rested_at - time.monotonic()) > 0:
+            time.sleep(wait_s)
+        ready = self.selector.select(max(self._tick_at - time.monotonic(), 0))
+        served: dict[Line, int] = {key.data: events for key, events in ready if key.data}
+        for line, events in served.items():
+            now = time.monotonic()
+            line.serve(events, now)
+            line.flush(now)
+            self._rested_at = now + line.rest_s
+        now, rung = time.monotonic(), any(key.data is None for key, _ in ready)
+        if rung:
+            self._bell.recv(4096)
+        if ticking := now >= self._tick_at:
+            self._tick_at = now + tick_s(len(self.lines))
+        if rung or ticking:
+            for line in self.lines:
+                if ticking:
+                    line.keep_alive(now)
+                line.flush(now)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for station in self._stations:
-            station.close()
-        self._selector.close()
+        for line in self.lines:
+            line.close()
+        self.selector.close()
         self._bell.close()
         self._rope.close()
