@@ -27,16 +27,20 @@ S = TypeVar("S", bound=Settings)
 
 
 def load_settings(
-    kind: type[S], path: Path | None = None, overrides: Sequence[str] = (), flags: Mapping[str, Any] = {}
+    kind: type[S],
+    path: Path | None = None,
+    overrides: Sequence[str] = (),
+    flags: Mapping[str, Any] = {},
+    defaults: Mapping[str, Any] = {},
 ) -> S:
-    """Defaults, then the file, then `KEY=VALUE` overrides, then flags that are not None.
+    """The class's defaults, then those given, then the file, then `KEY=VALUE` overrides, then flags that are not None.
 
     A relative path in the file is looked for beside the file, and else left to the working directory.
     """
     fields = list(_fields(inspect.type_info(kind), ""))
     known = {name: info for name, info, _ in fields}
     patterns = {name: pattern for name, _, pattern in fields if pattern}
-    given: list[tuple[str, str, Any]] = []
+    given = [("the task's defaults", key, value) for key, value in defaults.items()]
     if path:
         given += [(str(path), key, value) for key, value in _flatten(_read(path), "", known)]
     for override in overrides:
@@ -50,17 +54,21 @@ def load_settings(
     places = {}
     for place, key, value in given:
         name = key.lower()
+        parent, _, entry = key.rpartition(".")
+        if isinstance(known.get(parent.lower()), inspect.DictType):  # its entries keep their letter case
+            _table(tree, parent.lower().split("."))[entry] = _scalar(value) if place == "--set" else value
+            continue
         if name not in known:
             raise InputError(f"{place}: unknown setting {key!r}. {_suggest(name, known)}")
-        if place == str(path) and name in places:
+        if place == str(path) and places.get(name, "").startswith(place):
             raise InputError(f"{place}: {key!r} is given twice, in different letter case. Keep one")
         if path and place == str(path) and name in patterns:
             value = _anchor(value, patterns[name], path.parent)
         *tables, leaf = name.split(".")
-        table = tree
-        for part in tables:
-            table = table.setdefault(part, {})
-        table[leaf] = _fit(value, known[name])
+        if isinstance(known[name], inspect.DictType) and isinstance(value, dict):
+            _table(tree, [*tables, leaf]).update(value)
+        else:
+            _table(tree, tables)[leaf] = _fit(value, known[name])
         places[name] = f"{place}: {name} = {value!r}"
     try:
         return msgspec.convert(tree, kind, strict=False)
@@ -72,6 +80,32 @@ def load_settings(
         if (blamed := problem.partition(" ")[0]) in places:  # a table's own check opens with the key
             name = blamed
         raise InputError(f"{places.get(name, name or path or 'settings')}: {problem}") from None
+
+
+def peek(key: str, path: Path | None, overrides: Sequence[str], flags: Mapping[str, Any]) -> str | None:
+    """One top-level setting, which decides what the others may be."""
+    written = {name.lower(): value for name, value in _read(path).items()}.get(key) if path else None
+    values = [_anchor(written, r".+\.py$", path.parent) if path else None]
+    for name, _, text in (override.partition("=") for override in overrides):
+        values.append(_parse(text.strip(), None) if name.strip().lower() == key else None)
+    return next((str(value) for value in [flags.get(key), *reversed(values)] if value is not None), None)
+
+
+def _table(tree: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    for name in names:
+        tree = tree.setdefault(name, {})
+        if not isinstance(tree, dict):
+            raise InputError(f"{'.'.join(names)} is a table. Set its entries, as in {names[-1]}.NAME = VALUE")
+    return tree
+
+
+def _scalar(value: Any) -> Any:
+    """A number or a truth value if it reads as one in TOML, and else the text."""
+    try:
+        found = tomllib.loads(f"value = {value}")["value"] if isinstance(value, str) else value
+    except tomllib.TOMLDecodeError:
+        return value
+    return found if isinstance(found, int | float | list | dict) else value
 
 
 def _read(path: Path) -> dict[str, Any]:

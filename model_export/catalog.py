@@ -8,7 +8,7 @@ import pkgutil
 import runpy
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -24,12 +24,24 @@ if TYPE_CHECKING:
     from model_export.recipe import Recipe
 
 Builder = Callable[..., "Recipe"]
+ASKED = "asked for"  # among the options: the names of those that a user gave
 
 
 def build_artifact(
-    model: str, *, task: str | None = None, seed: int = 0, per_example: bool = False, **options: Any
+    model: str,
+    *,
+    task: str | None = None,
+    seed: int = 0,
+    per_example: bool = False,
+    asked: Mapping[str, object] = {},
+    **options: Any,
 ) -> Artifact:
-    """Exports a built-in model, the task's "default", or `file.py:function`, with the options it accepts."""
+    """Exports a built-in model, the task's "default", or `file.py:function`, with the options it accepts.
+
+    Those that a user `asked` for override the others, and the model must accept them.
+    """
+    if asked:
+        options |= {**asked, ASKED: ",".join(sorted(asked))}
     if _is_file(model):
         # A user's code may read anything, so it always runs, and the key is what it then computes.
         with open_recipe(model, task=task, seed=seed, **options) as (name, recipe):
@@ -84,7 +96,9 @@ def _completed(recipe: "Recipe", model: str, options: dict[str, Any]) -> "Recipe
     """Lets the task's module check a user's recipe, and fill in what its devices need to know."""
     complete = getattr(_task_modules().get(recipe.task or ""), "complete", None)
     try:
-        return cast("Recipe", _call(partial(complete, recipe), options)) if complete else recipe
+        return (
+            cast("Recipe", _call(partial(complete, recipe), {**options, ASKED: ""})) if complete else recipe
+        )
     except InputError as error:
         raise InputError(f"{model}: {error}") from None
 
@@ -155,7 +169,11 @@ def _run_file(file: Path, function: str, options: dict[str, Any]) -> object:
 def _call(builder: Callable[..., object], options: dict[str, Any]) -> object:
     accepted = inspect.signature(builder).parameters
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values())
-    return builder(**{name: value for name, value in options.items() if takes_all or name in accepted})
+    for name in options.get(ASKED, "").split(","):
+        if name and not (takes_all or name in accepted):
+            raise InputError(f"the model has no option {name!r}. It takes {', '.join(accepted) or 'none'}")
+    taken = options.keys() - {ASKED} if takes_all else options.keys() & accepted
+    return builder(**{name: options[name] for name in taken})
 
 
 def _checked(recipe: object, name: str, task: str | None) -> "Recipe":

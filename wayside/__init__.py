@@ -7,14 +7,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from edge_agent.rounds.learner import Learner
+    from edge_agent.tasks.definition import Context, Dataset, Task, TaskData
+    from edge_agent.tasks.examples import Examples, Parts
     from fleet_core.errors import InputError
+    from model_export.recipe import Recipe
     from wayside.report.summary import Report
     from wayside.simulation.run import simulate
     from wayside.simulation.settings import load_simulation
 
-__all__ = ["InputError", "Report", "load_simulation", "simulate"]
+__all__ = [
+    "Context",
+    "Dataset",
+    "Examples",
+    "InputError",
+    "Learner",
+    "Parts",
+    "Recipe",
+    "Report",
+    "Task",
+    "TaskData",
+    "load_simulation",
+    "simulate",
+]
 
 _HOMES = {
+    **dict.fromkeys(("Context", "Dataset", "Task", "TaskData"), "edge_agent.tasks.definition"),
+    **dict.fromkeys(("Examples", "Parts"), "edge_agent.tasks.examples"),
+    "Learner": "edge_agent.rounds.learner",
+    "Recipe": "model_export.recipe",
     "InputError": "fleet_core.errors",
     "Report": "wayside.report.summary",
     "load_simulation": "wayside.simulation.settings",

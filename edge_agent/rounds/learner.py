@@ -33,12 +33,12 @@ class Learner:
         self.shared = engine.manifest.shared
         self.pace: Callable[[int], Iterator[int]] = _unpaced  # deals steps out in slices, and may stop early
         self.guarded = job.privacy.noised  # a scheduler sets it for more cases
-        self._rng = rng
-        self._state = engine.start(weights)
+        self.personal = weights[self.shared :].copy()
+        self.rng = rng
 
     def with_personal(self, shared: Floats) -> Floats:
         """Full weights: these shared ones, and the device's own as they stand."""
-        return np.concatenate([shared, self._state.weights[self.shared :]])
+        return np.concatenate([shared, self.personal])
 
     def update(self, base: Floats, round_: int) -> Floats:
         """The way this device would move the shared weights, per unit of learning rate."""
@@ -48,10 +48,10 @@ class Learner:
             return np.zeros_like(base)
         # Moments start afresh: those of the last round point from weights that the fleet has left.
         rate, state = self.job.learning_rate(round_), self.engine.start(self.with_personal(base))
-        self._train(state, self._steps(), rate, anchor=base)
+        self.train(state, self.steps(), rate, anchor=base)
         if not np.isfinite(state.weights).all():
             return np.zeros_like(base)
-        self._state = state
+        self.personal = state.weights[self.shared :].copy()
         return (state.weights[: self.shared] - base) / np.float32(rate)
 
     def vote(self, candidate: Floats, served: Floats) -> list[float]:
@@ -61,8 +61,8 @@ class Learner:
             return [0.0, 0.0]
         return [_gain(new.error, old.error, VOTE_SPAN), _gain(new.error, new.baseline_error, 1.0)]
 
-    def score(self, weights: Floats) -> Score | None:
-        return self.data.score(partial(self.engine.predict, weights), self.job.promotion.examples)
+    def score(self, weights: Floats, examples: int | None = None) -> Score | None:
+        return self.data.score(partial(self.engine.predict, weights), examples or self.job.promotion.examples)
 
     def personalize(self, served: Floats) -> Floats:
         """`served`, fine-tuned on this device's records if that lowers its held-out error."""
@@ -73,11 +73,13 @@ class Learner:
             min(training.personal_steps, self.data.examples / training.batch_size) / PERSONAL_STAGES
         )
         rates = [training.learning_rate / 4 / 2**stage for stage in range(PERSONAL_STAGES)]
-        return self._best_of(served, steps, rates if steps else [])
+        return self.best_of(served, steps, rates if steps else [])
 
     def train_alone(self, start: Floats) -> Floats:
         """The best, by held-out error, of a short and a long schedule with no other device."""
-        tries = [self._follow_schedule(start, effort, self.job.rounds) for effort in LONE_EFFORTS]
+        return self.best([self._follow_schedule(start, effort, self.job.rounds) for effort in LONE_EFFORTS])
+
+    def best(self, tries: list[Floats]) -> Floats:
         return min(tries, key=lambda weights: score.error if (score := self.score(weights)) else 0.0)
 
     def _follow_schedule(self, start: Floats, effort: int, stages: int) -> Floats:
@@ -86,39 +88,39 @@ class Learner:
         wanted = math.ceil(effort * training.epochs * self.data.examples / training.batch_size)
         steps = min(wanted, LONE_EFFORTS[0] * training.most_steps)
         rates = [self.job.learning_rate(n * self.job.rounds // stages) for n in range(stages)]
-        return self._best_of(start, steps, rates)
+        return self.best_of(start, steps, rates)
 
-    def _best_of(self, start: Floats, steps: int, rates: list[float]) -> Floats:
+    def best_of(self, start: Floats, steps: int, rates: list[float]) -> Floats:
         score = self.score(start)
         if score is None or not self.data.examples:
             return start
         best, least, state = start, score.error, self.engine.start(start)
         for rate in rates:
-            self._train(state, steps, rate)
+            self.train(state, steps, rate)
             if (score := self.score(state.weights)) and score.error < least:
                 best, least = state.weights.copy(), score.error
         return best
 
-    def _steps(self) -> int:
+    def steps(self) -> int:
         training = self.job.training
         # Under noise the time that training takes must not tell how many records there are.
         examples = 0 if self.guarded else self.data.examples
         wanted = round(training.epochs * examples / training.batch_size)
         return min(max(wanted, training.least_steps), training.most_steps)
 
-    def _train(self, state: TrainState, steps: int, rate: float, anchor: Floats | None = None) -> None:
+    def train(self, state: TrainState, steps: int, rate: float, anchor: Floats | None = None) -> None:
         size = self.job.training.batch_size
         proximal = 0.0 if anchor is None else self.job.training.proximal
         for count in self.pace(steps):
-            examples = self.data.sample(count * size, self._rng)
-            self.engine.train(state, examples, size, rate, anchor, proximal, self._rng)
+            examples = self.data.sample(count * size, self.rng)
+            self.engine.train(state, examples, size, rate, anchor, proximal, self.rng)
 
     def _clipped_descent(self, base: Floats) -> Floats:
         """Each subject gives at most one batch of examples, so it moves this by at most the example clip."""
         each = self.job.training.batch_size
-        examples = self.data.sample_subjects(each, self._rng)
+        examples = self.data.sample_subjects(each, self.rng)
         clip = self.job.privacy.example_clip
-        total = self.engine.clipped_gradient(self.with_personal(base), examples, clip, self._rng)
+        total = self.engine.clipped_gradient(self.with_personal(base), examples, clip, self.rng)
         return total / np.float32(-each)
 
 

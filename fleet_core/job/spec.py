@@ -5,8 +5,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from fleet_core.job.regions import Regions
 from fleet_core.settings import Settings
 
+TRAFFIC = "traffic"  # the one task whose records are a stream of readings, and describe no person
 LEAST_COHORT = 3  # in a sum of two, each member can subtract its own update and read the other's
 ERA = 1 << 20  # after a restore, versions leap by a multiple of this, so the rest still tells a model's age
 
@@ -114,7 +116,7 @@ class Participation(Settings, frozen=True):
 
 
 class Job(Settings, frozen=True):
-    task: str = "traffic"
+    task: str = TRAFFIC
     model: str = "default"
     rounds: Annotated[int, Meta(ge=1, le=1_000_000)] = 40
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0  # for weights, batches and seating; never masks or noise
@@ -126,6 +128,15 @@ class Job(Settings, frozen=True):
     promotion: Promotion = Promotion()
     timing: Timing = Timing()
     participation: Participation = Participation()
+    options: dict[str, bool | int | float | str] = {}  # for the model's builder, and the task
+    regions: Regions = Regions()
+
+    def __post_init__(self) -> None:
+        if self.regions.mode != "off" and self.privacy.mode == "private":
+            raise ValueError(
+                'regions.mode needs privacy.mode = "accountable": a region\'s own cohorts would each bear the '
+                'full noise. Set regions.mode = "off"'
+            )
 
     def warming_up(self, version: int) -> bool:
         """Whether the model is so young that every device takes part, in rounds without a break."""

@@ -29,11 +29,11 @@ from fleet_core.job.spec import LEAST_COHORT, Participation
 from fleet_core.profile import Profile
 from model_export.catalog import build_artifact
 from wayside.report.traffic import pooled
-from wayside.simulation.districts import split_sensors
 from wayside.simulation.settings import load_simulation
 from wayside.simulation.stream.replay import Replay
 from wayside.simulation.stream.run import settle_stream, summarize
 from wayside.simulation.stream.unit import MakeTrigger
+from wayside.simulation.traffic.districts import split_sensors
 
 Row = dict[str, Any]
 

@@ -57,7 +57,7 @@ def test_under_noise_the_seed_does_not_choose_the_batches():
         federation = Federation(job_with(*PRIVATE), 1)
         device = federation.devices["d00"]
         federation.run_until(lambda device=device: device.participants)
-        draws.append(device.participants[1].learner._rng.integers(2**60))
+        draws.append(device.participants[1].learner.rng.integers(2**60))
     assert draws[0] != draws[1]
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.sparse.csgraph import connected_components
 
 from fleet_core.errors import InputError
-from wayside.simulation.districts import split_sensors
+from wayside.simulation.traffic.districts import split_sensors
 
 
 def pieces(districts, graph):

@@ -45,9 +45,9 @@ def submit(
     """Export the model here, and start a job."""
     from coordinator.api.client import Client
     from fleet_core.artifact.folder import load_artifact
-    from fleet_core.settings import load_settings
     from wayside.operating.job_file import JobFile
     from wayside.operating.status import as_json
+    from wayside.simulation.settings import load_for_task
 
     if model and artifact:
         raise InputError("give --model or --artifact, not both")
@@ -61,7 +61,7 @@ def submit(
         "tags": tags or None,
         "continuous": continuous or None,
     }
-    settings = load_settings(JobFile, file, overrides or (), flags)
+    settings = load_for_task(JobFile, file, overrides or (), flags)
     plan, client = settings.plan(), Client(fleet)
     client.fleet()  # an export takes a while, so first see that there is someone to send it to
     if not exported and sys.stderr.isatty():

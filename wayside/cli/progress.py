@@ -34,20 +34,17 @@ def run_with_progress(
                     gain = "too few voted" if news.gain is None else f"median vote {news.gain:+.1%}"
                     console.print(f"Round {news.round}{of_all}: candidate {verdict} ({gain})")
                 case Finished():
-                    bar.update(task, description="Forecasting the test part")
+                    bar.update(task, description="Scoring the test part")
 
         from wayside.simulation.run import simulate
 
         report = simulate(simulation, out, predictions, watch, simulated_data, started)
 
-    from wayside.report.page import figure
-
     for note in report.notes:
         print(note)
-    unit = f" {report.unit}" if report.unit else ""
     print(
-        f"Test MAE {figure(report.test['mae'])}{unit} (last value: {figure(report.baselines['last_value']['mae'])})"
-        f"{' on simulated data' if simulated_data else ''}. Devices: {report.devices}, rounds: {report.rounds}, "
+        f"{report.headline()}{' on simulated data' if report.simulated_data else ''}. "
+        f"Devices: {report.devices}, rounds: {report.rounds}, "
         f"{report.seconds:.0f} s, {report.bytes_up / 1e6:.1f} MB up and {report.bytes_down / 1e6:.1f} MB down."
     )
     print(f"Report: {out / 'report.html'}")

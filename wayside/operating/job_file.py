@@ -3,7 +3,8 @@
 from coordinator.api.requests import Plan
 from fleet_core.artifact.folder import Artifact
 from fleet_core.errors import InputError
-from model_export.catalog import build_artifact
+from fleet_core.job.spec import TRAFFIC
+from wayside.simulation.exporting import export_for_people, export_traffic
 from wayside.simulation.settings import Simulation
 
 
@@ -23,7 +24,4 @@ class JobFile(Simulation, frozen=True):
 
     def export(self, sensors: int) -> Artifact:
         """The only step of running a fleet that needs PyTorch."""
-        per_example = self.privacy.unit == "subject"
-        return build_artifact(
-            self.model, task=self.task, seed=self.seed, per_example=per_example, sensors=sensors
-        )
+        return export_traffic(self, sensors) if self.task == TRAFFIC else export_for_people(self, None)

@@ -2,24 +2,14 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from wayside.report.charts import draw_charts, label
-from wayside.report.summary import Report
-from wayside.report.traffic import Scored
+from wayside.report.drawing import label
+from wayside.report.summary import Report, figure
 
 
-def render(report: Report, scored: Scored) -> str:
+def render(template: str, report: Report, **parts: object) -> str:
     templates = Environment(
         loader=PackageLoader("wayside.report", "."), autoescape=True, undefined=StrictUndefined
     )
     templates.filters["label"] = label
     templates.filters["figure"] = figure
-    return templates.get_template("report.html.jinja").render(
-        report=report, charts=draw_charts(report, scored)
-    )
-
-
-def figure(value: float) -> str:
-    """Four significant digits, or a dash for an error over no readings."""
-    if value != value:
-        return "\N{EN DASH}"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.4g}"
+    return templates.get_template(template).render(report=report, **parts)

@@ -36,10 +36,6 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     model: str
     simulated_data: bool
     devices: int
-    sensors: int
-    steps: int
-    step_seconds: int
-    unit: str
     rounds: int
     seconds: float
     shared_weights: int
@@ -49,8 +45,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     test: Metrics  # of what the devices serve
     test_shared_model: Metrics  # of the model in service, before personalization and fallback
     baselines: dict[str, Metrics]
-    by_horizon: dict[str, list[Metrics]]
-    by_device: list[DeviceReport]
+    validation: float | None  # the held-out error of what the devices serve, which is what a search may go by
     learning_curve: dict[int, float]  # validation error after each round
     privacy: PrivacyReport
     served_version: int
@@ -63,5 +58,29 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     notes: list[str]
     history: list[RoundClosed]
     trials: list[TrialClosed]
-    stream: StreamReport | None = None
     settings: Mapping[str, Any]
+
+    def headline(self) -> str:
+        """The result in a few words, for the terminal."""
+        raise NotImplementedError
+
+
+class TrafficReport(Report, frozen=True, kw_only=True):
+    sensors: int
+    steps: int
+    step_seconds: int
+    unit: str
+    by_horizon: dict[str, list[Metrics]]
+    by_device: list[DeviceReport]
+    stream: StreamReport | None = None
+
+    def headline(self) -> str:
+        unit = f" {self.unit}" if self.unit else ""
+        return f"Test MAE {figure(self.test['mae'])}{unit} (last value: {figure(self.baselines['last_value']['mae'])})"
+
+
+def figure(value: float) -> str:
+    """Four significant digits, or a dash for an error over no readings."""
+    if value != value:
+        return "\N{EN DASH}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.4g}"

@@ -1,7 +1,5 @@
 """Scores a traffic simulation against its baselines, and writes its forecasts."""
 
-import csv
-import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -17,6 +15,7 @@ from edge_agent.tasks.traffic import HORIZON, Errors, Split, baselines
 from edge_agent.tasks.traffic.clock import WEEK_S
 from edge_agent.tasks.traffic.scoring import target_steps
 from fleet_core.arrays import Floats, Indices
+from wayside.report.cells import cell
 
 
 @dataclass(frozen=True)
@@ -68,15 +67,6 @@ def write_predictions(scored: Scored, path: Path) -> None:
         file.write(b"sensor,step,horizon,forecast\n")
         for column, sensor in enumerate(scored.series.sensors):
             values = pa.array(scored.forecast[:, :, column].ravel()).cast(pa.string())
-            rows = pc.binary_join_element_wise(_cell(sensor), middle, values, ",")
+            rows = pc.binary_join_element_wise(cell(sensor), middle, values, ",")
             file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\n")[0].as_buffer())
             file.write(b"\n")
-
-
-def _cell(text: str) -> str:
-    """Quoted where CSV needs it, and never a formula to a spreadsheet."""
-    if text.lstrip()[:1] in tuple("=+-@") and not text[1:].isdigit():
-        text = f"'{text}"
-    line = io.StringIO()
-    csv.writer(line).writerow([text])
-    return line.getvalue().removesuffix("\r\n")

@@ -1,19 +1,24 @@
 """What a run's privacy mode hid and what the run could not do, in words for the reader of a report."""
 
-from fleet_core.job.spec import LEAST_COHORT, Job
+from fleet_core.job.spec import LEAST_COHORT, TRAFFIC, Job
 from wayside.report.summary import PrivacyReport
 from wayside.simulation.federation import Federation
+from wayside.simulation.records import Result
 
-UNITS = {"device": "device", "subject": "sensor"}
 
-
-def describe_privacy(job: Job, federation: Federation) -> PrivacyReport:
-    privacy, unit = job.privacy, UNITS[job.privacy.unit]
+def describe_privacy(job: Job, federation: Federation[Result], subjects: int) -> PrivacyReport:
+    """`subjects` is the most sensors or people on one device."""
+    privacy, traffic = job.privacy, job.task == TRAFFIC
+    if traffic:
+        unit = "sensor" if privacy.unit == "subject" else "device"
+    else:
+        unit = "person" if privacy.unit == "subject" or subjects == 1 else "device"
     if not federation.run.cohorts.issued:
         return PrivacyReport(
             privacy.mode, False, unit, 0.0, 0.0, "Nothing was uploaded, so everything stayed on the devices."
         )
-    hides = "Readings stayed on the devices, and the coordinator saw only each cohort's sum of updates. "
+    hides = "Readings" if traffic else "Records"
+    hides += " stayed on the devices, and the coordinator saw only each cohort's sum of updates. "
     if not privacy.noised:
         hides += "No noise was added, so there is no epsilon."
         if privacy.mode == "accountable":
@@ -27,7 +32,7 @@ def describe_privacy(job: Job, federation: Federation) -> PrivacyReport:
     return PrivacyReport(privacy.mode, True, unit, epsilon, privacy.delta, hides)
 
 
-def describe_limits(job: Job, federation: Federation) -> list[str]:
+def describe_limits(job: Job, federation: Federation[Result]) -> list[str]:
     run = federation.run
     taking_part = len(federation.results) - len(run.declined)
     notes = []

@@ -1,26 +1,38 @@
 """A simulation's settings: a job, and the data and devices to run it on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar, cast
 
+import msgspec
 from msgspec import Meta
 
 from edge_agent.intake.settings import DataSettings
 from edge_agent.privacy.policy import Policy
-from fleet_core.job.spec import Job
-from fleet_core.settings import load_settings
+from fleet_core.job.spec import TRAFFIC, Job
+from fleet_core.settings import load_settings, peek
 from wayside.simulation.faults.settings import Faults
 from wayside.simulation.stream.settings import Stream
 
+if TYPE_CHECKING:
+    from edge_agent.tasks.catalog import AnyTask
+
 DEFAULT_DEVICES = 8
+PERSONAL = {"privacy.mode": "private", "baselines": ("alone",)}  # for every task on people's records
 
 
 class Simulation(Job, frozen=True):
-    PATH_KEYS: ClassVar = {"model": r".+\.py(?=:)"}
+    """For a task other than traffic, `data` is that task's own table, and `definition` the task."""
 
-    devices: Annotated[int, Meta(ge=1, le=2000)] | None = None  # None: 8, or one a sensor if there are fewer
+    PATH_KEYS: ClassVar = {"model": r".+\.py(?=:)"}
+    source: ClassVar[str] = TRAFFIC  # the task's name, or the file that defines it
+    if TYPE_CHECKING:
+        definition: ClassVar[AnyTask]
+
+    devices: Annotated[int, Meta(ge=1, le=20_000)] | None = None  # None: 8 for traffic, else one a person
     baselines: tuple[Literal["alone", "central"], ...] = ()  # beside those that need no training
+    seeds: Annotated[int, Meta(ge=1, le=100)] = 1  # runs on people's records, for tests over seeds
     data: DataSettings = DataSettings()
     policy: Policy = Policy()  # of every device
     stream: Stream = Stream()
@@ -30,9 +42,46 @@ class Simulation(Job, frozen=True):
         """The part that devices are sent."""
         return Job(**{name: getattr(self, name) for name in Job.__struct_fields__})
 
+    def __reduce__(self) -> tuple[Callable[..., "Simulation"], tuple[Any, ...]]:
+        """A task's class of settings is made on demand, so another process has to make it again."""
+        fields = {name: getattr(self, name) for name in Simulation.__struct_fields__}
+        return _rebuild, (self.source, msgspec.msgpack.encode(fields))
+
+
+S = TypeVar("S", bound=Simulation)
+
 
 def load_simulation(
     path: Path | None = None, overrides: Sequence[str] = (), flags: Mapping[str, Any] = {}
 ) -> Simulation:
     """Settings from a job file, `KEY=VALUE` overrides and flags, each overriding the one before."""
-    return load_settings(Simulation, path, overrides, flags)
+    return load_for_task(Simulation, path, overrides, flags)
+
+
+def load_for_task(base: type[S], path: Path | None, overrides: Sequence[str], flags: Mapping[str, Any]) -> S:
+    """The task decides which keys `[data]` has, and what the defaults are."""
+    source = peek("task", path, overrides, flags) or TRAFFIC
+    source = str(Path(source).resolve()) if source.endswith(".py") else source.lower()
+    kind = cast("type[S]", _settings_for(base, source))
+    if kind is base:
+        return load_settings(base, path, overrides, {**flags, "task": source})
+    task = kind.definition
+    return load_settings(kind, path, overrides, {**flags, "task": task.name}, {**PERSONAL, **task.defaults})
+
+
+@cache
+def _settings_for(base: type[Simulation], source: str) -> type[Simulation]:
+    if source == TRAFFIC:
+        return base
+    from edge_agent.tasks.catalog import find_task, load_task_file
+
+    task = load_task_file(Path(source)) if source.endswith(".py") else find_task(source)
+    data = ("data", task.settings, msgspec.field(default_factory=task.settings))
+    namespace = {"source": source, "definition": task}
+    return cast(
+        "type[Simulation]", msgspec.defstruct(base.__name__, [data], bases=(base,), namespace=namespace)
+    )
+
+
+def _rebuild(source: str, fields: bytes) -> Simulation:
+    return msgspec.msgpack.decode(fields, type=_settings_for(Simulation, source))

@@ -3,7 +3,6 @@
 import os
 import sys
 import threading
-from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from edge_agent.rounds.workshop import Workshop
@@ -11,7 +10,7 @@ from edge_agent.training.engine import Engine
 from fleet_core.errors import InputError
 from fleet_core.kernels.warm import warm_up
 from fleet_core.transport.mqtt import Switchboard
-from wayside.simulation.faults.casting import backdoor_success, turn_hostile
+from wayside.simulation.faults.casting import turn_hostile
 from wayside.simulation.records import Assignment
 from wayside.simulation.resident import Resident
 
@@ -22,10 +21,10 @@ def work(line: Connection) -> None:
     board = Switchboard()
     workshop = Workshop(board.wake)
     engines: dict[bytes, Engine] = {}
-    residents = [Resident(district, assignment, workshop, engines) for district in assignment.districts]
+    residents = [site.settle(assignment, workshop, engines) for site in assignment.sites]
     turn_hostile(residents, assignment)
-    for resident, district in zip(residents, assignment.districts, strict=True):
-        board.attach(resident.endpoint, district.broker or assignment.broker)
+    for resident, site in zip(residents, assignment.sites, strict=True):
+        board.attach(resident.endpoint, site.broker or assignment.broker)
     while not all(resident.done for resident in residents):
         board.turn()
     results = workshop.submit(_hand_in, residents, line)
@@ -37,7 +36,7 @@ def work(line: Connection) -> None:
 
 def _hand_in(residents: list[Resident], line: Connection) -> None:
     for resident in residents:
-        line.send(replace(resident.result(), backdoor_success=backdoor_success(resident)))
+        line.send(resident.result())
 
 
 def _die_with_parent() -> None:

@@ -24,12 +24,12 @@ from fleet_core.kernels.warm import warm_up
 from fleet_core.profile import Profile
 from fleet_core.protocol.endpoint import Endpoint
 from fleet_core.transport.mqtt import PACKET_BYTES
-from wayside.simulation.federation import form_districts
 from wayside.simulation.records import JOB_ID
 from wayside.simulation.resident import CURVE_EXAMPLES
 from wayside.simulation.settings import Simulation
 from wayside.simulation.stream.board import Board, Timeline
 from wayside.simulation.stream.unit import MakeTrigger, Unit
+from wayside.simulation.traffic.resident import form_districts
 
 LEAST_TICK_S = 0.05
 TICK_SHARE = 0.25  # of the time since anything happened: timers are met closely, and quiet hours cost little

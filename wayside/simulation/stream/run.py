@@ -15,11 +15,12 @@ from fleet_core.artifact.folder import Artifact
 from fleet_core.errors import InputError
 from fleet_core.job.spec import LEAST_COHORT
 from wayside.simulation.federation import Federation
-from wayside.simulation.records import JOB_ID, DeviceResult
+from wayside.simulation.records import JOB_ID
 from wayside.simulation.settings import Simulation
 from wayside.simulation.stream.replay import Replay
 from wayside.simulation.stream.summary import BoardReport, StreamReport
 from wayside.simulation.stream.unit import Unit
+from wayside.simulation.traffic.resident import DeviceResult
 
 USUAL_PERIOD_S = 3600  # rounds without a break would take as long to replay as to live through
 
@@ -65,7 +66,7 @@ def stream(
     graph: Floats | None,
     columns: list[Indices],
     watch: Callable[[JobEvent], None],
-) -> Federation:
+) -> Federation[DeviceResult]:
     profiles = [load_profile(name) for name in simulation.stream.profiles]
     replay = Replay(simulation, artifact, series, graph, columns, profiles, watch)
     replay.play(len(series.values))

@@ -21,9 +21,10 @@ from fleet_core.arrays import Flags, Floats, Indices
 from fleet_core.artifact.manifest import Manifest
 from fleet_core.job.spec import Job, Participation
 from fleet_core.protocol import messages as m
-from wayside.simulation.records import JOB_ID, District
+from wayside.simulation.records import JOB_ID
 from wayside.simulation.settings import Simulation
 from wayside.simulation.stream.board import Board, Timeline
+from wayside.simulation.traffic.resident import District
 
 MakeTrigger = Callable[[Participation, float], Trigger]
 

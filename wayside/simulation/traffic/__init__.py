@@ -1,0 +1,1 @@
+"""Simulates the traffic task: a road network's sensors, shared out among devices."""

@@ -1,0 +1,100 @@
+"""A simulated roadside unit: the sensors that it holds, and its forecasts of the test part."""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from edge_agent.intake.series import Series
+from edge_agent.rounds.learner import Learner
+from edge_agent.tasks.task import LocalData
+from edge_agent.tasks.traffic import Errors, TrafficData
+from edge_agent.training.engine import Engine
+from fleet_core.arrays import Floats, Indices
+from fleet_core.identity.keys import Identity
+from wayside.simulation.faults import backdoor, detectors
+from wayside.simulation.records import Assignment, Result, Site, device_name
+from wayside.simulation.resident import Resident
+
+DETECTORS = {"miscalibrated": detectors.miscalibrated, "stuck": detectors.stuck}
+
+
+@dataclass(frozen=True, kw_only=True)
+class District(Site):
+    series: Series
+    graph: Floats | None
+
+    def settle(self, assignment: Assignment, executor: Executor, engines: dict[bytes, Engine]) -> Resident:
+        return TrafficResident(self, assignment, executor, engines)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceResult(Result):
+    forecast: Floats  # (test origins, HORIZON, sensors), as the device serves it
+    shared: Errors  # of the model in service, before the device personalizes it or falls back
+    alone: Errors | None
+
+
+def form_districts(
+    fleet: str, series: Series, graph: Floats | None, columns: list[Indices]
+) -> list[District]:
+    return [
+        District(
+            identity=Identity(fleet, device_name(number, len(columns))),
+            series=series.select(own),
+            graph=None if graph is None else graph[own][:, own],
+        )
+        for number, own in enumerate(columns)
+    ]
+
+
+class TrafficResident(Resident):
+    data: TrafficData
+
+    def __init__(
+        self, district: District, assignment: Assignment, executor: Executor, engines: dict[bytes, Engine]
+    ) -> None:
+        super().__init__(district, assignment, executor, engines)
+        self._district = district
+        self.data = self._prepared(district.series)
+
+    def tainted(self) -> LocalData | None:
+        attack = self.simulation.faults.attack
+        if attack == "backdoor":
+            return backdoor.Poisoned(self.data)
+        if attack not in DETECTORS:
+            return None
+        rng = np.random.default_rng([self.simulation.seed, *self.name.encode()])
+        return self._prepared(DETECTORS[attack](self._district.series, rng))
+
+    def result(self) -> DeviceResult:
+        learner, served = self.final_learner(), self.served()
+        alone = own_weights = None
+        if served is None or "alone" in self.simulation.baselines:
+            own_weights = learner.train_alone(self.artifact.weights)
+            alone = self._serve(learner, own_weights)
+        shared = self.artifact.weights if served is None else served
+        final = own_weights if served is None and own_weights is not None else learner.personalize(shared)
+        forecast = alone if final is own_weights and alone is not None else self._serve(learner, final)
+        score = learner.score(final)
+        predict = partial(learner.engine.predict, shared)
+        origins, values = self.data.split.test, self.data.series.values
+        backdoored = self.simulation.faults.attack == "backdoor"
+        return DeviceResult(
+            **self.account(),
+            validation=score.error if score else None,
+            forecast=forecast,
+            shared=Errors.of(self.data.forecast(predict, origins), values, origins),
+            alone=None if alone is None else Errors.of(alone, values, origins),
+            own_weights=own_weights,
+            backdoor_success=backdoor.success_rate(self.data, predict) if backdoored else None,
+        )
+
+    def _prepared(self, series: Series) -> TrafficData:
+        isolated = self.simulation.privacy.unit == "subject"
+        return TrafficData(series, self._district.graph, self.artifact.manifest, isolated=isolated)
+
+    def _serve(self, learner: Learner, weights: Floats) -> Floats:
+        predict = partial(learner.engine.predict, weights)
+        return self.data.forecast(predict, self.data.split.test, self.data.calibrate(predict))

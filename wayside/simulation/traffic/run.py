@@ -1,0 +1,92 @@
+"""From a road network's readings to a trained artifact and a report."""
+
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from edge_agent.intake.graph import read_graph
+from edge_agent.intake.reader import read_series
+from edge_agent.intake.series import Series
+from edge_agent.tasks.traffic import Split
+from edge_agent.tasks.traffic.scoring import target_steps
+from fleet_core.artifact.folder import Artifact
+from fleet_core.errors import InputError
+from wayside.report.charts import draw_charts
+from wayside.report.compose import compose
+from wayside.report.page import render
+from wayside.report.summary import TrafficReport
+from wayside.report.traffic import pooled, score, write_predictions
+from wayside.simulation.crew import cores, hire
+from wayside.simulation.exporting import export_traffic
+from wayside.simulation.federation import federate
+from wayside.simulation.occasion import Occasion
+from wayside.simulation.settings import DEFAULT_DEVICES, Simulation
+from wayside.simulation.stream.run import settle_stream, stream
+from wayside.simulation.traffic.central import train_centrally
+from wayside.simulation.traffic.districts import split_sensors
+from wayside.simulation.traffic.resident import form_districts
+
+LEAST_ROOM = 64  # sensors in an exported model, so that most runs find one export in the cache
+
+
+def run(simulation: Simulation, occasion: Occasion) -> TrafficReport:
+    if simulation.seeds > 1:
+        raise InputError(
+            "seeds is for tasks on people's records. For traffic, `wayside tune` compares over seeds"
+        )
+    paths, watch = [Path(path) for path in simulation.data.paths], occasion.watch
+    graph_path = Path(simulation.data.graph) if simulation.data.graph else None
+    streamed = simulation.stream.enabled
+    with hire(0 if streamed else min(cores(), simulation.devices or DEFAULT_DEVICES)) as lines:
+        watch("Reading the data")
+        series = read_series(paths, simulation.data)
+        _check_length(series, paths[0])
+        graph = read_graph(graph_path, series.sensors, simulation.data) if graph_path else None
+        devices = simulation.devices or min(DEFAULT_DEVICES, len(series.sensors))
+        columns = split_sensors(len(series.sensors), devices, graph)
+        most = max(map(len, columns))
+        privacy = msgspec.structs.replace(simulation.privacy, subjects=min(most, 4096))
+        simulation = msgspec.structs.replace(simulation, devices=devices, privacy=privacy)
+        simulation = settle_stream(simulation, series)
+        watch("Exporting the model")
+        artifact = _export(simulation, most)
+        watch("Starting the devices")
+        if streamed:
+            federation = stream(simulation, artifact, series, graph, columns, watch)
+        else:
+            districts = partial(form_districts, series=series, graph=graph, columns=columns)
+            federation = federate(simulation, artifact, districts, lines, watch, occasion.detour)
+
+    trained = {}
+    if "alone" in simulation.baselines:
+        trained["each_device_alone"] = pooled(one.alone for one in federation.results if one.alone)
+    if "central" in simulation.baselines:
+        watch("Training with all data in one place")
+        whole = _export(simulation, len(series.sensors))
+        trained["all_data_in_one_place"] = train_centrally(simulation.job(), devices, whole, series, graph)
+    watch("Writing the report")
+    scored = score(series, columns, [result.forecast for result in federation.results], trained)
+    report = compose(simulation, artifact.manifest, federation, scored, columns, occasion)
+    page = render("traffic.html.jinja", report, charts=draw_charts(report, scored))
+    occasion.publish(report, page, artifact, federation.models(artifact), partial(write_predictions, scored))
+    return report
+
+
+def _check_length(series: Series, path: Path) -> None:
+    try:
+        split = Split.of(len(series.values))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    for part, origins in (("training", split.train), ("validation", split.validation), ("test", split.test)):
+        steps = np.unique(target_steps(origins))
+        if not np.isfinite(series.values[steps]).any():
+            raise InputError(
+                f"{path}: no readings in time steps {steps[0]} to {steps[-1]}, the {part} part of the 60/20/20 "
+                "split. Give a period with readings throughout"
+            )
+
+
+def _export(simulation: Simulation, sensors: int) -> Artifact:
+    return export_traffic(simulation, max(1 << (sensors - 1).bit_length(), LEAST_ROOM))
