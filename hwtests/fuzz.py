@@ -75,10 +75,10 @@ def messages() -> Target:
 def _sum_with(planted: m.CohortMessage | None) -> list[m.CohortMessage]:
     members = [Member() for _ in range(TERMS.size)]
     keys = [member.keys for member in members]
-    collector, seen = Collector(1, 1, TERMS, keys, 2), []
+    collector, seen = Collector(1, 1, TERMS, 2), []
     requests: list[tuple[int, m.CohortMessage]] = [
         (seat, m.Ticket(1, 1, None, 0, TERMS, seat, keys[seat].mask, tuple(keys[n] for n in near), 1))
-        for seat, near in enumerate(collector.neighbours)
+        for seat, near in enumerate(map(collector.neighbours, range(TERMS.size)))
     ]
     for _ in range(3):
         for seat, request in requests:

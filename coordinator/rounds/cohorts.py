@@ -52,14 +52,14 @@ class Cohorts:
         self.issued += 1
         keys = [member.keys for member in members.values()]
         degree = degree_for(terms.size, self._job.privacy.neighbours)
-        collector = Collector(self._job_id, self.issued, terms, keys, degree)
+        collector = Collector(self._job_id, self.issued, terms, degree)
         seats = {name: seat for seat, name in enumerate(members)}
         self._open[self.issued] = Cohort(seats, terms, collector, now, when_over)
         self._seated += len(seats)
         self._oldest = min(self._oldest, now)
         tickets: m.Outgoing = []
         for seat, (name, member) in enumerate(members.items()):
-            neighbours = tuple(keys[other] for other in collector.neighbours[seat])
+            neighbours = tuple(keys[other] for other in collector.neighbours(seat))
             place = (trial, member.base, terms, seat, member.keys.mask, neighbours, 4 * self._answer_s)
             tickets.append((name, m.Ticket(self._job_id, self.issued, *place)))
         return tickets

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 T = TypeVar("T", bound=np.generic)
 
-_AES_BLOCK = 16
+_FROM_ZERO = modes.CTR(bytes(16))
 _ZEROS = memoryview(bytes(1 << 20))
 
 
@@ -21,7 +21,7 @@ class KeyStream:
 
     def __init__(self, key: bytes | None = None) -> None:
         cipher = algorithms.AES(os.urandom(32) if key is None else key)
-        self._encryptor = Cipher(cipher, modes.CTR(bytes(_AES_BLOCK))).encryptor()
+        self._encryptor = Cipher(cipher, _FROM_ZERO).encryptor()
 
     def read(self, count: int, dtype: type[T] | np.dtype[T]) -> NDArray[T]:
         """The next `count` little-endian words, in a new writable array."""

@@ -100,10 +100,9 @@ class Train(JobMessage, frozen=True, tag=8, omit_defaults=True):
 
 
 class Keys(Record, frozen=True):
-    """Public X25519 keys, fresh for each attempt."""
+    """A public X25519 key, fresh for each attempt."""
 
     mask: Key
-    seal: Key
 
 
 class Volunteer(JobMessage, frozen=True, tag=9):
@@ -148,6 +147,8 @@ class Ticket(CohortMessage, frozen=True, tag=11):
 class Shares(CohortMessage, frozen=True, tag=12):
     sealed: Shorts  # one for each neighbour
     digests: Shorts  # of the self seed, then of each neighbour's two shares
+    escrow: bytes  # the seed of each pair mask, encrypted under the escrow seed
+    pair_digests: bytes  # of those seeds
 
 
 class Relay(CohortMessage, frozen=True, tag=13):

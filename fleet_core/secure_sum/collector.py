@@ -1,6 +1,5 @@
 """The coordinator's side of one secure sum. It ends with the survivors' exact sum, or with none."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -9,7 +8,6 @@ from fleet_core.errors import ProtocolError
 from fleet_core.protocol.messages import (
     Abandon,
     CohortMessage,
-    Keys,
     Relay,
     Reveal,
     Shares,
@@ -38,19 +36,21 @@ class Opened:
 
 
 class Collector:
-    def __init__(self, job_id: int, cohort: int, terms: Terms, keys: Sequence[Keys], degree: int) -> None:
+    def __init__(self, job_id: int, cohort: int, terms: Terms, degree: int) -> None:
         self.stage = Stage.SHARES
         self.awaited = set(range(terms.size))
         self.survivors: set[int] = set()
         self.silent: set[int] = set()  # seats that missed a step
         self.suspects: set[int] = set()  # seats whose shares or seeds were not what had been promised
         self.opened: Opened | None = None
-        self.neighbours = [graph.neighbours_of(seat, terms.size, degree) for seat in range(terms.size)]
         self._address = (job_id, cohort)
-        self._terms, self._keys, self._degree = terms, keys, degree
+        self._terms, self._degree = terms, degree
         self._shares: dict[int, Shares] = {}
         self._reveals: dict[int, Reveal] = {}
         self._ring = Ring(terms)
+
+    def neighbours(self, seat: int) -> list[int]:
+        return graph.neighbours_of(seat, self._terms.size, self._degree)
 
     def receive(self, seat: int, message: CohortMessage) -> None:
         if seat not in self.awaited:
@@ -59,7 +59,8 @@ class Collector:
             case Shares(), Stage.SHARES:
                 if (len(message.sealed), len(message.digests)) != (self._degree, 2 * self._degree + 1):
                     raise ProtocolError("malformed message")
-                if not all(message.sealed):
+                sizes = {len(message.escrow), len(message.pair_digests)}
+                if not all(message.sealed) or sizes != {seeds.SEED_BYTES * self._degree}:
                     raise ProtocolError("malformed message")
                 self._shares[seat] = message
             case Upload(), Stage.UPLOADS:
@@ -85,7 +86,8 @@ class Collector:
             self.stage, self.opened = Stage.OVER, self._open()
             return self._abandon(late)
         seats = set(self._shares) if self.stage is Stage.SHARES else self.survivors
-        if len(seats) < self._terms.quorum or not graph.connected(seats, self._terms.size, self._degree):
+        flags = graph.flag_seats(seats, self._terms.size)
+        if len(seats) < self._terms.quorum or not graph.connected(flags, self._degree):
             self.stage = Stage.OVER
             return self._abandon(seats | late)
         self.awaited = seats - self.silent
@@ -99,13 +101,15 @@ class Collector:
     def _abandon(self, seats: set[int]) -> ToSeats:
         return [(seat, Abandon(*self._address)) for seat in sorted(seats)]
 
+    def _place(self, seat: int, among: int) -> int:
+        return graph.place_of(seat, among, self._terms.size, self._degree)
+
     def _relay(self, seat: int) -> Relay:
-        sealed = (
-            self._shares[dealer].sealed[self.neighbours[dealer].index(seat)]
-            if dealer in self._shares
-            else b""
-            for dealer in self.neighbours[seat]
-        )
+        shares, size, degree = self._shares, self._terms.size, self._degree
+        sealed = [
+            shares[dealer].sealed[graph.place_of(seat, dealer, size, degree)] if dealer in shares else b""
+            for dealer in self.neighbours(seat)
+        ]
         return Relay(*self._address, tuple(sealed))
 
     def _open(self) -> Opened | None:
@@ -132,28 +136,27 @@ class Collector:
         return None
 
     def _cancel_pair_masks(self, dealer: int) -> bool:
-        """Adds the masks that a dropped member would have added."""
-        partners = [seat for seat in self.neighbours[dealer] if seat in self.survivors]
+        """Adds the masks that a dropped member would have added, if each is the one that its partner used."""
+        partners = {seat: at for at, seat in enumerate(self.neighbours(dealer)) if seat in self.survivors}
         seed = self._rebuild(dealer, which=1)
         if seed is None:
             return not partners
-        key = seeds.private_key(seed)
-        if key.public_key().public_bytes_raw() != self._keys[dealer].mask:
-            self.suspects.add(dealer)
-            return False
-        try:
-            for seat in partners:
-                self._ring.add_mask(seeds.agree(key, self._keys[seat].mask), negative=seat < dealer)
-        except ProtocolError:
-            return False
-        return True
+        opened, at_odds = seeds.escrowed(self._shares[dealer].escrow, seed), set()
+        for seat, place in partners.items():
+            pair = seeds.at(opened, place)
+            if seeds.digest(pair) != seeds.at(self._shares[seat].pair_digests, self._place(dealer, seat)):
+                at_odds.add(seat)
+            self._ring.add_mask(pair, negative=seat < dealer)
+        if at_odds:  # either side may have lied, but not most partners at once
+            self.suspects |= {dealer} if 2 * len(at_odds) > len(partners) else {dealer, *at_odds}
+        return not at_odds
 
     def _rebuild(self, dealer: int, which: int) -> bytes | None:
         """One of a dealer's two seeds, from the revealed shares that match the dealer's digests."""
         true, false = {}, set()
-        for place, holder in enumerate(self.neighbours[dealer]):
+        for place, holder in enumerate(self.neighbours(dealer)):
             if holder in self._reveals:
-                share = self._reveals[holder].shares[self.neighbours[holder].index(dealer)]
+                share = self._reveals[holder].shares[self._place(dealer, holder)]
                 if seeds.digest(share) == self._shares[dealer].digests[1 + 2 * place + which]:
                     true[place] = share
                 else:

@@ -4,8 +4,11 @@ import math
 from collections.abc import Set
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fleet_core.errors import ProtocolError
+
+Flags = NDArray[np.bool_]  # one a seat
 
 
 def degree_for(size: int, wanted: int | None = None) -> int:
@@ -17,7 +20,17 @@ def degree_for(size: int, wanted: int | None = None) -> int:
 def neighbours_of(seat: int, size: int, degree: int) -> list[int]:
     if degree == size - 1:
         return [other for other in range(size) if other != seat]
-    return [(seat + offset) % size for offset in range(-degree // 2, degree // 2 + 1) if offset]
+    reach = degree // 2
+    near = [*range(seat - reach, seat), *range(seat + 1, seat + reach + 1)]
+    return near if reach <= seat < size - reach else [other % size for other in near]
+
+
+def place_of(seat: int, among: int, size: int, degree: int) -> int:
+    """Where `seat` stands in the list of its neighbour's neighbours."""
+    if degree == size - 1:
+        return seat - (seat > among)
+    place = (seat - among + degree // 2) % size
+    return place - (place > degree // 2)
 
 
 def threshold_for(degree: int) -> int:
@@ -25,22 +38,26 @@ def threshold_for(degree: int) -> int:
     return max(degree // 2 + 1, min(degree, 3))
 
 
-def connected(seats: Set[int], size: int, degree: int) -> bool:
+def connected(seated: Flags, degree: int) -> bool:
     """Whether masks still tie these seats together. If not, opening their sum would open each part's."""
-    if degree == size - 1:
-        return True
-    ring = sorted(seats)
-    gaps = np.diff([*ring, ring[0] + size])
+    if degree == seated.size - 1 or seated.size - np.count_nonzero(seated) < degree:
+        return True  # it takes two gaps, each of half the degree, to part a ring
+    ring = np.flatnonzero(seated)
+    gaps = np.diff(ring, append=ring[0] + seated.size)
     return int((gaps > degree // 2).sum()) <= 1
 
 
-def pack_seats(seats: Set[int], size: int) -> bytes:
+def flag_seats(seats: Set[int], size: int) -> Flags:
     flags = np.zeros(size, np.bool_)
     flags[list(seats)] = True
-    return np.packbits(flags).tobytes()
+    return flags
 
 
-def unpack_seats(data: bytes, size: int) -> set[int]:
+def pack_seats(seats: Set[int], size: int) -> bytes:
+    return np.packbits(flag_seats(seats, size)).tobytes()
+
+
+def unpack_seats(data: bytes, size: int) -> Flags:
     if len(data) != (size + 7) // 8:
         raise ProtocolError("malformed message")
-    return set(np.flatnonzero(np.unpackbits(np.frombuffer(data, np.uint8), count=size)).tolist())
+    return np.unpackbits(np.frombuffer(data, np.uint8), count=size).view(np.bool_)

@@ -1,8 +1,16 @@
-"""A device's side of one secure sum: share, mask, reveal. Each happens at most once, and in that order."""
+"""A device's side of one secure sum: share, mask, reveal. Each happens at most once, and in that order.
 
+Bonawitz et al. agree two keys with each neighbour, as the private key behind the masks is given up if its owner
+drops out. Here that key is never shared. The pair seeds themselves lie with the coordinator, encrypted under an
+escrow seed, which is shared in its place. A dropout gives away the same seeds, for half the agreements.
+"""
+
+import struct
 from enum import Enum, auto
 
+import numpy as np
 from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from fleet_core.arrays import Ints
@@ -10,6 +18,8 @@ from fleet_core.errors import ProtocolError
 from fleet_core.protocol.messages import Keys, Relay, Reveal, Shares, Ticket, Unmask, Upload
 from fleet_core.secure_sum import graph, seeds
 from fleet_core.secure_sum.ring import Ring
+
+_NONCE = struct.Struct(">QQQ")
 
 
 class Stage(Enum):
@@ -25,35 +35,34 @@ class Member:
     ticket: Ticket
 
     def __init__(self) -> None:
-        self._self_seed, self._mask_seed = seeds.new_seed(), seeds.new_seed()
-        self._mask_key = seeds.private_key(self._mask_seed)
-        self._seal_key = seeds.private_key(seeds.new_seed())
-        self.keys = Keys(*(key.public_key().public_bytes_raw() for key in (self._mask_key, self._seal_key)))
+        self._self_seed = seeds.new_seed()
+        self._key = X25519PrivateKey.generate()
+        self.keys = Keys(self._key.public_key().public_bytes_raw())
         self.stage = Stage.FRESH
         self._neighbours: list[int] = []
-        self._seals: list[AESGCM | None] = []
-        self._held: dict[
-            int, bytes
-        ] = {}  # by seat, both shares of each neighbour still in; empty if unreadable
+        self._agreed: list[tuple[bytes, bytes]] = []  # with each neighbour: the pair seed and the sealing key
+        self._held: dict[int, bytes] = {}  # both shares of each neighbour still in; empty if unreadable
 
     def share(self, ticket: Ticket) -> Shares:
-        self._advance(Stage.FRESH, Stage.SHARED)
+        self._advance(Stage.FRESH, Stage.SPENT)
         self.ticket = ticket
         size, degree = ticket.terms.size, len(ticket.neighbours)
         if not (2 <= degree == graph.degree_for(size, degree) and ticket.seat < size):
-            self.stage = Stage.SPENT
             raise ProtocolError("malformed message")
         self._neighbours = graph.neighbours_of(ticket.seat, size, degree)
-        self._seals = [self._seal_with(keys) for keys in ticket.neighbours]
+        secrets = [seeds.agree(self._key, keys.mask) for keys in ticket.neighbours]
+        self._agreed = [(seeds.pair_seed(secret), seeds.derive(secret, b"seal")) for secret in secrets]
+        escrow_seed, nonce = seeds.new_seed(), self._nonce(ticket.seat)
         of_self = seeds.split(self._self_seed, degree, graph.threshold_for(degree))
-        of_mask = seeds.split(self._mask_seed, degree, graph.threshold_for(degree))
+        of_escrow = seeds.split(escrow_seed, degree, graph.threshold_for(degree))
         sealed, digests = [], [seeds.digest(self._self_seed)]
-        for seal, self_share, mask_share in zip(self._seals, of_self, of_mask, strict=True):
-            sealed.append(
-                seal.encrypt(self._nonce(ticket.seat), self_share + mask_share, None) if seal else b"\0"
-            )
-            digests += [seeds.digest(self_share), seeds.digest(mask_share)]
-        return Shares(ticket.job_id, ticket.cohort, tuple(sealed), tuple(digests))
+        for (_, seal), self_share, escrow_share in zip(self._agreed, of_self, of_escrow, strict=True):
+            sealed.append(AESGCM(seal).encrypt(nonce, self_share + escrow_share, None))
+            digests += [seeds.digest(self_share), seeds.digest(escrow_share)]
+        pairs = [seed for seed, _ in self._agreed]
+        escrow = seeds.escrowed(b"".join(pairs), escrow_seed), b"".join(map(seeds.digest, pairs))
+        self.stage = Stage.SHARED
+        return Shares(ticket.job_id, ticket.cohort, tuple(sealed), tuple(digests), *escrow)
 
     def mask(self, relay: Relay, vector: Ints, tallies: Ints) -> Upload:
         self._advance(Stage.SHARED, Stage.SPENT)
@@ -64,30 +73,29 @@ class Member:
         ring = Ring(ticket.terms)
         ring.add(vector, tallies)
         ring.add_mask(self._self_seed, negative=False)
-        for seat, keys, seal, sealed in zip(
-            self._neighbours, ticket.neighbours, self._seals, relay.sealed, strict=True
-        ):
+        for seat, (seed, seal), sealed in zip(self._neighbours, self._agreed, relay.sealed, strict=True):
             if sealed:
-                ring.add_mask(seeds.agree(self._mask_key, keys.mask), negative=seat < ticket.seat)
+                ring.add_mask(seed, negative=seat < ticket.seat)
                 try:
-                    self._held[seat] = seal.decrypt(self._nonce(seat), sealed, None) if seal else b""
+                    self._held[seat] = AESGCM(seal).decrypt(self._nonce(seat), sealed, None)
                 except InvalidTag:
                     self._held[seat] = b""
-        self.stage = Stage.UPLOADED
+        self.stage, self._agreed = Stage.UPLOADED, []
         return Upload(ticket.job_id, ticket.cohort, *ring.packed())
 
     def reveal(self, request: Unmask) -> Reveal:
         self._advance(Stage.UPLOADED, Stage.SPENT)
         ticket, terms = self.ticket, self.ticket.terms
         survivors = graph.unpack_seats(request.survivors, terms.size)
-        if ticket.seat not in survivors or len(survivors) < terms.quorum:
+        if not survivors[ticket.seat] or np.count_nonzero(survivors) < terms.quorum:
             raise ProtocolError("too few survivors to unmask")
-        absent = set(self._neighbours) - self._held.keys()
-        if absent & survivors or not graph.connected(survivors, terms.size, len(self._neighbours)):
+        survived = dict(zip(self._neighbours, survivors[self._neighbours].tolist(), strict=True))
+        unheard = any(survived[seat] for seat in survived.keys() - self._held.keys())
+        if unheard or not graph.connected(survivors, len(survived)):
             raise ProtocolError("survivors are not tied together")
         shares = []
         for seat in self._neighbours:
-            start = 0 if seat in survivors else seeds.SEED_BYTES
+            start = 0 if survived[seat] else seeds.SEED_BYTES
             shares.append(self._held.get(seat, b"")[start : start + seeds.SEED_BYTES])
         # The shares would rebuild the self seed anyway; sending it spares the coordinator that work.
         return Reveal(ticket.job_id, ticket.cohort, self._self_seed, tuple(shares))
@@ -97,12 +105,6 @@ class Member:
             raise ProtocolError("out of turn")
         self.stage = stage
 
-    def _seal_with(self, keys: Keys) -> AESGCM | None:
-        try:
-            return AESGCM(seeds.derive(seeds.agree(self._seal_key, keys.seal), b"seal"))
-        except ProtocolError:
-            return None
-
     def _nonce(self, dealer: int) -> bytes:
         """A pair's key seals one message each way."""
-        return b"".join(number.to_bytes(8) for number in (self.ticket.job_id, self.ticket.cohort, dealer))
+        return _NONCE.pack(self.ticket.job_id, self.ticket.cohort, dealer)

@@ -17,6 +17,9 @@ class Ring:
         self._bits = terms.bits
         self._vector = np.zeros(terms.count, narrowest(terms.bits))
         self._tallies = np.zeros(terms.tallies, "<u4")
+        self._mask = np.empty(self._tallies.nbytes + self._vector.nbytes, np.uint8)
+        self._tally_mask = self._mask[: self._tallies.nbytes].view(self._tallies.dtype)
+        self._vector_mask = self._mask[self._tallies.nbytes :].view(self._vector.dtype)
 
     def add(self, vector: Ints, tallies: Ints) -> None:
         self._vector += vector.astype(self._vector.dtype)
@@ -29,10 +32,11 @@ class Ring:
         self._tallies += np.frombuffer(tallies, "<u4")
 
     def add_mask(self, secret: bytes, negative: bool) -> None:
-        stream = KeyStream(derive(secret, b"mask")[:16])
+        """The stream's first words go on the tallies, and the rest on the vector."""
+        KeyStream(derive(secret, b"mask")[:16]).fill(self._mask)
         apply = np.subtract if negative else np.add
-        for lane in (self._tallies, self._vector):
-            apply(lane, stream.read(lane.size, lane.dtype), out=lane)
+        apply(self._tallies, self._tally_mask, self._tallies)
+        apply(self._vector, self._vector_mask, self._vector)
 
     def packed(self) -> tuple[bytes, bytes]:
         return pack(self._vector, self._bits), self._tallies.tobytes()

@@ -65,7 +65,7 @@ def test_an_unusable_key_never_reaches_the_other_members():
         if not isinstance(one, m.Volunteer):
             return [one]
         member = federation.devices["d00"].participants[1]._seats[one.trial].member
-        member.keys = m.Keys(bytes(32), one.keys.seal)
+        member.keys = m.Keys(bytes(32))
         return [m.Volunteer(1, member.keys, one.trial)]
 
     rewrite(federation, spoil)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import shamirs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -25,10 +26,10 @@ class Sum:
         self.tallies = rng.integers(-256, 256, (size, 2), np.int32)
         self.members = [Member() for _ in range(size)]
         keys = [member.keys for member in self.members]
-        self.collector = Collector(1, 1, self.terms, keys, graph.degree_for(size, degree))
+        self.collector = Collector(1, 1, self.terms, graph.degree_for(size, degree))
         self.tickets = [
             Ticket(1, 1, None, 0, self.terms, seat, keys[seat].mask, tuple(keys[n] for n in near), 1.0)
-            for seat, near in enumerate(self.collector.neighbours)
+            for seat, near in enumerate(map(self.collector.neighbours, range(size)))
         ]
         self.sent = []
 
@@ -174,6 +175,43 @@ def test_a_dealer_of_false_shares_who_then_leaves_is_named_and_the_sum_abandoned
     assert total.collector.suspects == {0}
 
 
+@pytest.mark.parametrize(
+    ("liar", "field", "places", "suspects"),
+    [(0, "escrow", 4, {0}), (0, "escrow", 1, {0, 1}), (3, "pair_digests", 4, {0, 3})],
+)
+def test_a_false_pair_seed_never_gives_a_wrong_sum(liar, field, places, suspects):
+    def alter(seat, message):
+        if (seat, named(message)) == (liar, "Shares"):
+            return replace(message, **{field: bytes(16 * places) + getattr(message, field)[16 * places :]})
+        return dropping({0: "Upload"})(seat, message)
+
+    total = Sum(5)
+    assert total.run(alter) is None
+    assert total.collector.suspects == suspects
+
+
+def test_all_that_the_coordinator_holds_opens_no_pair_seed_of_two_survivors():
+    total = Sum(7)
+    total.run(dropping({0: "Upload"}))
+    dealt, revealed = ({s: m for s, m in total.sent if named(m) == kind} for kind in ("Shares", "Reveal"))
+
+    def opens(dealer):
+        """How many of its pair seeds the shares that were revealed about a dealer unlock."""
+        holders = [seat for seat in revealed if seat != dealer]
+        shares = {seat - (seat > dealer): revealed[seat].shares[dealer - (dealer > seat)] for seat in holders}
+        pairs = seeds.escrowed(dealt[dealer].escrow, seeds.rebuild(shares))
+        return sum(seeds.digest(seeds.at(pairs, place)) in dealt[dealer].pair_digests for place in range(6))
+
+    assert [opens(dealer) for dealer in range(7)] == [6, 0, 0, 0, 0, 0, 0]
+
+
+@given(st.dictionaries(st.integers(0, 60), st.integers(0, seeds.PRIME - 1), min_size=2, max_size=6))
+@settings(max_examples=25)
+def test_rebuilding_agrees_with_the_library(points):
+    expected = shamirs.interpolate([shamirs.share(x + 1, y) for x, y in points.items()], seeds.PRIME)
+    assert seeds.rebuild({x: y.to_bytes(16) for x, y in points.items()}) == expected.to_bytes(16)
+
+
 def test_an_upload_of_the_wrong_length_counts_as_dropping_out():
     total = Sum(5)
     total.run(lambda seat, m: replace(m, vector=m.vector[:-1]) if (seat, named(m)) == (4, "Upload") else m)
@@ -193,4 +231,8 @@ def test_connectedness_agrees_with_a_graph_search(size, wanted, data):
     seats = sorted(data.draw(st.sets(st.integers(0, size - 1), min_size=1)))
     links = np.array([[b in graph.neighbours_of(a, size, degree) for b in seats] for a in seats])
     assert (links == links.T).all()
-    assert graph.connected(set(seats), size, degree) == (connected_components(links)[0] == 1)
+    parts = connected_components(links)[0]
+    assert graph.connected(graph.flag_seats(set(seats), size), degree) == (parts == 1)
+    for seat in seats:
+        near = graph.neighbours_of(seat, size, degree)
+        assert [graph.place_of(other, seat, size, degree) for other in near] == list(range(degree))
