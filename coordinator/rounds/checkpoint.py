@@ -8,7 +8,9 @@ from typing import Literal
 
 import msgspec
 
+from coordinator.aggregation.optimizer import ServerOptimizer
 from coordinator.rounds.run import JobRun
+from coordinator.rounds.versions import Versions
 from fleet_core.arrays import pack_weights, unpack_weights
 from fleet_core.job.spec import ERA
 from fleet_core.protocol.messages import Patch
@@ -26,11 +28,9 @@ class Promises(msgspec.Struct, frozen=True):
     format: Literal[1] = 1
 
 
-class Progress(msgspec.Struct, frozen=True):
-    round: int
-    finished: bool
-    version: int
-    served_version: int
+class StoredModel(msgspec.Struct, frozen=True, kw_only=True):
+    """The global model or a region's, with its optimizer."""
+
     weights: bytes
     published: bytes
     served: bytes
@@ -38,9 +38,18 @@ class Progress(msgspec.Struct, frozen=True):
     velocity: bytes
     squares: bytes
     steps: int
+
+
+class Progress(StoredModel, frozen=True, kw_only=True):
+    round: int
+    finished: bool
+    version: int
+    served_version: int
     clip: float
     usual_clip: float
     referee: bytes
+    regions: dict[str, StoredModel] = {}
+    homes: dict[str, str | None] = {}
     format: Literal[1] = 1
 
 
@@ -59,43 +68,30 @@ def promises_of(run: JobRun) -> Promises:
 
 
 def progress_of(run: JobRun) -> Progress:
-    versions, optimizer = run.versions, run.optimizer
+    versions, optimizers = run.versions, run.regions.optimizers
     return Progress(
+        **msgspec.structs.asdict(_stored(versions, run.optimizer)),
         round=run.round,
         finished=run.finished,
         version=versions.number,
         served_version=versions.served_number,
-        weights=pack_weights(versions.weights),
-        published=pack_weights(versions.published),
-        served=pack_weights(versions.served),
-        patches=tuple(versions.patches),
-        velocity=pack_weights(optimizer.velocity),
-        squares=pack_weights(optimizer.squares),
-        steps=optimizer.steps,
         clip=run.pacing.clip,
         usual_clip=run.pacing.usual_clip,
         referee=run.referee.state(),
+        regions={name: _stored(branch, optimizers[name]) for name, branch in versions.branches.items()},
+        homes=dict(run.regions.homes),
     )
 
 
 def resume(run: JobRun, promises: Promises, progress: Progress, floor: int = 0) -> None:
     """Brings a new `run` to where the stored one was. Its next numbers lie above `floor`."""
-    versions, optimizer, pacing, promotions = run.versions, run.optimizer, run.pacing, run.promotions
+    pacing, promotions = run.pacing, run.promotions
     run.round, run.finished = progress.round, progress.finished
-    versions.resume(
-        progress.version,
-        unpack_weights(progress.weights),
-        unpack_weights(progress.published),
-        progress.patches,
-    )
-    versions.promote(progress.served_version, unpack_weights(progress.served))
-    if versions.number < floor and not run.finished:
-        versions.resume(floor + versions.number % ERA, versions.weights, versions.published, ())
-    optimizer.velocity, optimizer.squares = (
-        unpack_weights(progress.velocity),
-        unpack_weights(progress.squares),
-    )
-    optimizer.steps = progress.steps
+    _restore(run.versions, run.optimizer, progress, progress, floor)
+    for name, stored in progress.regions.items():
+        run.regions.found(name)
+        _restore(run.versions.branches[name], run.regions.optimizers[name], stored, progress, floor)
+    run.regions.homes.update(progress.homes)
     pacing.clip, pacing.usual_clip = progress.clip, progress.usual_clip
     pacing.spent.update(promises.spent)
     run.referee.restore(progress.referee)
@@ -105,6 +101,30 @@ def resume(run: JobRun, promises: Promises, progress: Progress, floor: int = 0) 
     promotions.due = promises.trial_due or (promises.trial_open and _affords_a_retrial(run))
     if promises.seated and run.job.privacy.noised:
         run.write_off(promises.seated)  # they may have paid for it, and there is no budget to hold it twice
+
+
+def _stored(versions: Versions, optimizer: ServerOptimizer) -> StoredModel:
+    return StoredModel(
+        weights=pack_weights(versions.weights),
+        published=pack_weights(versions.published),
+        served=pack_weights(versions.served),
+        patches=tuple(versions.patches),
+        velocity=pack_weights(optimizer.velocity),
+        squares=pack_weights(optimizer.squares),
+        steps=optimizer.steps,
+    )
+
+
+def _restore(
+    versions: Versions, optimizer: ServerOptimizer, stored: StoredModel, progress: Progress, floor: int
+) -> None:
+    weights, published = unpack_weights(stored.weights), unpack_weights(stored.published)
+    versions.resume(progress.version, weights, published, stored.patches)
+    versions.promote(progress.served_version, unpack_weights(stored.served))
+    if versions.number < floor and not progress.finished:
+        versions.resume(floor + versions.number % ERA, weights, published, ())
+    optimizer.velocity, optimizer.squares = unpack_weights(stored.velocity), unpack_weights(stored.squares)
+    optimizer.steps = stored.steps
 
 
 def _affords_a_retrial(run: JobRun) -> bool:

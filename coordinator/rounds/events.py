@@ -31,6 +31,7 @@ class RoundClosed(JobEvent, frozen=True):
     clip: float
     trust: dict[str, float]
     quarantined: dict[str, str]
+    adjustments: dict[str, float] = {}  # each region's distance from the global model, as a share of its norm
 
 
 class GroupSkill(msgspec.Struct, frozen=True):

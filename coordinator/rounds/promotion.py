@@ -48,7 +48,8 @@ class Promotions:
         if versions.number == versions.served_number or not self.affords(1):
             return []
         self.held += 1
-        candidate = Candidate(round_, versions.number, versions.published)
+        regional = {region: branch.published for region, branch in versions.branches.items()}
+        candidate = Candidate(round_, versions.number, versions.published, regional)
         voters = sorted(self._holdings.keys() - self._referee.quarantined.keys())
         self.electorate.groups += self._district_groups(voters)
         groups = self.electorate.groups_for(voters, rng)
@@ -96,7 +97,7 @@ class Promotions:
         promoted = trial.passes() and candidate.version >= self._versions.oldest_valid
         self._referee.hear_votes(trial.votes)
         if promoted:
-            self._versions.promote(candidate.version, candidate.weights)
+            self._versions.promote(candidate.version, candidate.weights, candidate.regional)
         skills = tuple(sorted(trial.skills))
         groups = tuple(
             events.GroupSkill(self._district_of(group), len(group), skill)

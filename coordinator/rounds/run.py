@@ -8,9 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from coordinator.aggregation.damping import damping
 from coordinator.aggregation.optimizer import ServerOptimizer
-from coordinator.aggregation.rules import combine
 from coordinator.aggregation.sums import Outcome
 from coordinator.rounds import events
 from coordinator.rounds.cohorts import Cohort, Cohorts, Volunteering
@@ -18,6 +16,7 @@ from coordinator.rounds.deadlines import Deadlines
 from coordinator.rounds.pacing import Pacing
 from coordinator.rounds.policies import Demands, quorum_of
 from coordinator.rounds.promotion import Promotions
+from coordinator.rounds.regions import RegionalModels, direction_of
 from coordinator.rounds.roster import Roster
 from coordinator.rounds.terms import read_sum, update_terms
 from coordinator.rounds.versions import Holding, Versions
@@ -51,6 +50,7 @@ class JobRun:
         shared = artifact.manifest.shared
         self.versions = Versions(job_id, job, artifact.weights[:shared])
         self.optimizer = ServerOptimizer(job, shared)
+        self.regions = RegionalModels(job, self.versions)
         self.pacing = Pacing(job, self._mask().count)
         self.referee = Referee(job)
         self.cohorts = Cohorts(job_id, job, record)
@@ -139,6 +139,7 @@ class JobRun:
         if not self.finished:
             self.versions.restart_from(weights)
             self.optimizer = ServerOptimizer(self.job, weights.size)
+            self.regions.forget_momentum()
             self._outcomes = [NO_SUM for _ in self._outcomes]
         self._record(events.RolledBack(self.job_id, left, version))
         return self.promotions.orders()
@@ -157,6 +158,7 @@ class JobRun:
         self.roster.answered(device)
         self.declined.pop(device, None)
         holding = self.holdings[device] = Holding(accept.version, accept.served, accept.least_cohort)
+        self.regions.place(device, self.promotions.districts.get(device), holding)
         messages: list[m.Message] = [*self.versions.catch_up(holding), *self.versions.serve(holding)]
         if self.finished:
             messages.append(m.Finish(self.job_id))
@@ -191,7 +193,7 @@ class JobRun:
             self._close_by = math.inf  # late sums from past rounds do not hurry this one
         pool, self._gather_by = self.roster.take_pool(), math.inf
         outgoing: m.Outgoing = []
-        proposed = self.referee.seat(sorted(pool), self._rng())
+        proposed = self.referee.seat(sorted(pool), self._rng(), self.regions.seating(self.round))
         seated = [admitted for names in proposed if (admitted := self._admit(names))]
         for names in seated:
             outgoing += self._open({name: pool.pop(name) for name in names}, now)
@@ -250,9 +252,10 @@ class JobRun:
         ]
         sums = [one for one, _ in believed]
         if sums:
-            direction = combine(sums, [weight for _, weight in believed], self.job.trust)
-            direction *= damping(believed, self.job, self.round)
-            self.versions.publish(self.optimizer.step(direction, self.round, self._reach(outcomes)))
+            direction, reach = direction_of(believed, self.job, self.round), self._reach(outcomes)
+            change = self.optimizer.step(direction, self.round, reach)
+            self.regions.follow(believed, direction, change, self.round, reach)
+            self.versions.publish(change)
         if shares := [one.clipped_share for one in sums if one.clipped_share is not None]:
             self.pacing.adapt_clip(statistics.median(shares), self.round)
         self.round += 1
@@ -271,6 +274,7 @@ class JobRun:
                 clip=self.pacing.clip,
                 trust=dict(self.referee.scores),
                 quarantined=dict(self.referee.quarantined),
+                adjustments=self.regions.adjustments(),
             )
         )
 

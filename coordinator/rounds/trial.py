@@ -7,7 +7,7 @@ too small for three groups votes by open ballot, where each device is a group of
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -31,6 +31,7 @@ class Candidate:
     round: int
     version: int
     weights: Floats
+    regional: Mapping[str, Floats] = field(default_factory=dict)
 
 
 class Electorate:

@@ -1,7 +1,8 @@
 """The shared model's versions, and the least that each device must download to follow them."""
 
+import copy
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fleet_core.arrays import Floats
@@ -18,6 +19,7 @@ class Holding:
     served: int | None
     least_cohort: int
     candidate: int | None = None
+    region: str | None = None  # whose model it follows, in place of the global one
 
 
 class Versions:
@@ -30,6 +32,12 @@ class Versions:
         self.weights = initial.copy()
         self.published = self.served = apply_patches(None, (self._snapshot,), initial.size)
         self.patches: deque[Patch] = deque(maxlen=SNAPSHOT_BITS // job.compression.download_bits or 1)
+        self.branches: dict[str, Versions] = {}  # each region's model, under the same numbers
+
+    def branch(self, region: str) -> None:
+        """Starts a region's model as a copy of this one."""
+        branch = self.branches[region] = copy.copy(self)
+        branch.weights, branch.patches, branch.branches = self.weights.copy(), self.patches.copy(), {}
 
     def publish(self, change: Floats) -> None:
         """What a patch fails to carry stays in `weights`, and goes out with the next one."""
@@ -40,8 +48,10 @@ class Versions:
         self.published = apply_patches(self.published, (patch,), self.weights.size)
         self._snapshot = None
 
-    def promote(self, number: int, weights: Floats) -> None:
+    def promote(self, number: int, weights: Floats, regional: Mapping[str, Floats] = {}) -> None:
         self.served_number, self.served, self._served_snapshot = number, weights, None
+        for region, branch in self.branches.items():
+            branch.promote(number, regional.get(region, weights))
 
     def resume(self, number: int, weights: Floats, published: Floats, patches: Sequence[Patch]) -> None:
         self.number, self.weights, self.published, self._snapshot = number, weights, published, None
@@ -52,9 +62,13 @@ class Versions:
         """Under a new number, as a number never names two models."""
         self.resume(self.number + 1, weights.copy(), weights, ())
         self.oldest_valid = self.number
+        for branch in self.branches.values():
+            branch.restart_from(weights)
 
     def catch_up(self, holding: Holding) -> list[Model]:
         """Patches, or a snapshot where that is smaller."""
+        if holding.region in self.branches:
+            return self.branches[holding.region].catch_up(holding)
         base, holding.version = holding.version, self.number
         if base == self.number:
             return []
@@ -64,6 +78,8 @@ class Versions:
         return [Model(self._job_id, self.number, None, (self._snapshot,))]
 
     def serve(self, holding: Holding) -> list[Serve]:
+        if holding.region in self.branches:
+            return self.branches[holding.region].serve(holding)
         held, holding.served = holding.served, self.served_number
         if held == self.served_number:
             return []

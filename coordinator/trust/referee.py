@@ -12,7 +12,7 @@ from coordinator.trust.failures import Verdict
 from coordinator.trust.inquiry import Inquiry
 from coordinator.trust.partition import Partition
 from coordinator.trust.screen import Screen
-from coordinator.trust.seating import Bench, arrange, deal
+from coordinator.trust.seating import Bench, arrange, deal_by_region
 from fleet_core.errors import InputError
 from fleet_core.job.spec import Job
 
@@ -35,15 +35,17 @@ class Referee:
         self.scores: dict[str, float] = {}  # from 0 to 1; empty in `private` mode, where nobody is named
         self.quarantined: dict[str, str] = {}  # with the reason, in words
 
-    def seat(self, devices: Sequence[str], rng: np.random.Generator) -> list[list[str]]:
+    def seat(
+        self, devices: Sequence[str], rng: np.random.Generator, regions: Mapping[str, str | None] = {}
+    ) -> list[list[str]]:
         """Cohorts of at least three, each in random order. A device that is left out rests for a round."""
         shuffled, size = [devices[index] for index in rng.permutation(len(devices))], self._job.privacy.cohort
         if self._private:
             return self._partition.arrange(shuffled, self._bench)
         if not self._job.trust.screen:
-            return deal(shuffled, size)
+            return deal_by_region(shuffled, size, regions)
         standings = {name: self._book.standing(name) for name in shuffled}
-        return arrange(shuffled, standings, size, self._book.round, self._bench)
+        return arrange(shuffled, standings, size, self._book.round, self._bench, regions)
 
     def judge(self, outcomes: Sequence[Outcome]) -> list[float]:
         """A weight for each of a round's outcomes; 0 rejects it."""

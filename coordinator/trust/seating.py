@@ -1,5 +1,6 @@
 """Who shares a cohort in `accountable` mode. Company is random, which is what lets evidence single a device out."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import msgspec
@@ -37,8 +38,29 @@ def deal(names: Sequence[str], size: int) -> list[list[str]]:
     return [list(names[start::count]) for start in range(count)]
 
 
+def deal_by_region(names: Sequence[str], size: int, regions: Mapping[str, str | None]) -> list[list[str]]:
+    """A region with at least `size` devices gets cohorts of its own. The rest mix, and no cohort is smaller for it."""
+    groups: defaultdict[str | None, list[str]] = defaultdict(list)
+    for name in names:
+        groups[regions.get(name)].append(name)
+    whole = [group for region, group in groups.items() if region is not None and len(group) >= size]
+    if whole and 0 < (lacking := size - len(names) + sum(map(len, whole))) < size:
+        if donor := next((group for group in whole if len(group) - lacking >= size), None):
+            del donor[:lacking]
+        else:
+            del whole[0]  # the names come in random order, so regions take turns at this
+    apart = {name for group in whole for name in group}
+    mixed = [name for name in names if name not in apart]
+    return [cohort for group in (*whole, mixed) for cohort in deal(group, size)]
+
+
 def arrange(
-    shuffled: Sequence[str], standings: Mapping[str, Standing], size: int, round_: int, bench: Bench
+    shuffled: Sequence[str],
+    standings: Mapping[str, Standing],
+    size: int,
+    round_: int,
+    bench: Bench,
+    regions: Mapping[str, str | None] = {},
 ) -> list[list[str]]:
     """Working cohorts, then one for each device on probation, then those that hold a faction."""
     confined = {name: held for name in shuffled if (held := standings[name].quarantine)}
@@ -60,7 +82,9 @@ def arrange(
     # Dealt last, flaky devices end up apart, and no cohort loses its quorum to two of them.
     place = {name: index for index, name in enumerate(shuffled)}
     free.sort(key=lambda name: (standings[name].uptime < FLAKY_UPTIME, place[name]))
-    working = deal(free, size)
+    # A device has more sway over its region than over the fleet, so it takes good regard to get it.
+    regarded = {name: regions.get(name) for name in free if standings[name].score >= GOOD_SCORE}
+    working = deal_by_region(free, size, regarded)
     if len(working) == 1:
         working = [bench.without(working[0])]
     holding = deal([name for name, held in confined.items() if held.leaning], size)
