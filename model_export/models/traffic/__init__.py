@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from model_export.models.traffic.attention import spatiotemporal
+from model_export.models.traffic.baselines import fedavg_gru, gcn_lstm, lstm
 from model_export.models.traffic.contract import BATCH_SIZE, complete, masked_l1
 from model_export.models.traffic.plain import gru, linear, mlp
 from model_export.recipe import Recipe
@@ -12,4 +14,8 @@ MODELS: dict[str, Callable[..., Recipe]] = {
     "traffic-mlp": mlp,
     "traffic-linear": linear,
     "traffic-gru": gru,
+    "traffic-attention": spatiotemporal,
+    "traffic-lstm": lstm,
+    "traffic-fedavg-gru": fedavg_gru,
+    "traffic-gcn-lstm": gcn_lstm,
 }
