@@ -6,7 +6,7 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import msgspec
 from msgspec import inspect
@@ -51,7 +51,7 @@ def load_settings(
     given += [("the command line", key, value) for key, value in flags.items() if value is not None]
 
     tree: dict[str, Any] = {}
-    places = {}
+    places: dict[str, str] = {}
     for place, key, value in given:
         name = key.lower()
         parent, _, entry = key.rpartition(".")
@@ -80,6 +80,12 @@ def load_settings(
         if (blamed := problem.partition(" ")[0]) in places:  # a table's own check opens with the key
             name = blamed
         raise InputError(f"{places.get(name, name or path or 'settings')}: {problem}") from None
+
+
+def with_table(base: type[S], name: str, table: type[Settings], **constants: object) -> type[S]:
+    """A subclass in which one table is of a class that is known only now, as a plug-in's is."""
+    field = (name, table, msgspec.field(default_factory=table))
+    return cast("type[S]", msgspec.defstruct(base.__name__, [field], bases=(base,), namespace=constants))
 
 
 def peek(key: str, path: Path | None, overrides: Sequence[str], flags: Mapping[str, Any]) -> str | None:

@@ -1,4 +1,4 @@
-"""Chooses the model to serve, fine-tunes it on the device's own readings, and keeps it on the shelf.
+"""Chooses the model to serve, fine-tunes it on the device's own records, and keeps it on the shelf.
 
 Nothing here needs the uplink, and nothing that it learns reaches the weights that the fleet trains.
 """
@@ -8,14 +8,12 @@ from collections.abc import Mapping
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 
+from edge_agent.daemon.duty import Duty
 from edge_agent.daemon.live_device import LiveDevice
 from edge_agent.daemon.shelf import Shelf, StoredWeights, pack, unpack
-from edge_agent.readings.store import Store
 from edge_agent.rounds.participant import Participant, Version
-from edge_agent.scheduler.feed import TrafficFeed
 from edge_agent.scheduler.scheduler import Scheduler
 from edge_agent.serving.bulletin import Origin
-from edge_agent.serving.forecaster import Forecaster
 from edge_agent.serving.outlook import Model
 from fleet_core.arrays import Floats
 from fleet_core.errors import InputError
@@ -37,17 +35,15 @@ class Adapter:
     def __init__(
         self,
         device: LiveDevice,
-        store: Store,
-        forecaster: Forecaster,
+        duty: Duty,
         scheduler: Scheduler,
         shelf: Shelf,
         executor: Executor,
-        every_s: float,
     ) -> None:
-        """It fine-tunes each new version, and again after `every_s` of new readings."""
+        """It fine-tunes each new version, and again when enough records are new."""
         self.adaptations = 0
-        self._device, self._store, self._forecaster = device, store, forecaster
-        self._scheduler, self._shelf, self._executor, self._every_s = scheduler, shelf, executor, every_s
+        self._device, self._duty = device, duty
+        self._scheduler, self._shelf, self._executor = scheduler, shelf, executor
         self._marks: Mapping[int, object] = {}  # of what was last put on the shelf, by job
         self._service: Service | None = None
         self._work: tuple[Service, int, Future[Floats]] | None = None
@@ -58,12 +54,12 @@ class Adapter:
             self._finish(*self._work)
             self._work = None
         self._shelve_changes()
-        service, newest_s = self._service, self._store.newest_s
+        service, newest_s = self._service, self._duty.newest_s
         if service is None or self._work:
             return
-        due = service.adapted_to_s is None or abs(newest_s - service.adapted_to_s) >= self._every_s
+        due = service.adapted_to_s is None or abs(newest_s - service.adapted_to_s) >= self._duty.adapt_every_s
         if due and not self._scheduler.objection():
-            self._work = service, newest_s, self._executor.submit(_personalize, service)
+            self._work = service, newest_s, self._executor.submit(_personalize, service, self._duty)
 
     def _shelve_changes(self) -> None:
         """Each new version means that the personal weights have moved too, in any job, served or not."""
@@ -119,7 +115,7 @@ class Adapter:
         participant, adapted = service.participant, service.adapted
         origin = Origin(participant.job_id, service.served.number, adapted is not None)
         weights = service.served.weights if adapted is None else adapted
-        self._forecaster.serve(Model(origin, participant.job, participant.learner.engine, weights))
+        self._duty.serve(Model(origin, participant.job, participant.learner.engine, weights))
 
 
 def _record(service: Service, digest: bytes) -> StoredWeights:
@@ -131,11 +127,10 @@ def _record(service: Service, digest: bytes) -> StoredWeights:
     )
 
 
-def _personalize(service: Service) -> Floats:
-    """Goes on from the last fine-tuning, unless the fleet's own model does better on the newest held-out readings."""
+def _personalize(service: Service, duty: Duty) -> Floats:
+    """Goes on from the last fine-tuning, unless the fleet's own model does better on the newest held-out records."""
     learner, start = service.participant.learner, service.served.weights
-    assert isinstance(learner.data, TrafficFeed)
-    learner.data.take_in()
+    duty.take_in(learner)
     if service.adapted is not None:
         own, fleet = learner.score(service.adapted), learner.score(start)
         if own and fleet and own.error < fleet.error:

@@ -6,36 +6,32 @@ import logging
 import threading
 import time
 import zlib
-from collections.abc import Callable
-from datetime import UTC, datetime
+from http import HTTPStatus
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import msgspec
 
 from edge_agent.daemon.adapter import Adapter
+from edge_agent.daemon.duty import Duty, Part
 from edge_agent.daemon.footprint import trim_heap
 from edge_agent.daemon.live_device import LiveDevice
+from edge_agent.daemon.people_duty import PeopleDuty
 from edge_agent.daemon.report import JobReport, Report
-from edge_agent.daemon.settings import ADDRESS_FILE, AgentSettings
+from edge_agent.daemon.settings import ADDRESS_FILE, AgentSettings, PeopleSettings, UnitSettings
 from edge_agent.daemon.shelf import Shelf
 from edge_agent.daemon.system import notify
+from edge_agent.daemon.traffic_duty import TrafficDuty
 from edge_agent.daemon.uplink import Uplink
 from edge_agent.enrolment import Credentials
 from edge_agent.privacy.ledger import Ledger
 from edge_agent.privacy.policy import Policy
 from edge_agent.readings.child import peak_mib
-from edge_agent.readings.pushed import Inlet
-from edge_agent.readings.records import spell_time, wall_seconds
-from edge_agent.readings.store import Store
-from edge_agent.readings.watcher import Watcher
 from edge_agent.rounds.workshop import Workshop
 from edge_agent.scheduler.budget import AGENT_USE, UPDATER_USE, DataBudget
 from edge_agent.scheduler.scheduler import Scheduler
 from edge_agent.scheduler.system import SystemProbe
-from edge_agent.serving.forecaster import Forecaster
-from edge_agent.serving.site_broker import SiteBroker
 from edge_agent.serving.web import WebServer
+from edge_agent.tasks.catalog import find_task
 from edge_agent.updater.launcher import LINKED
 from fleet_core.profile import Profile
 from fleet_core.transport.mqtt import Switchboard
@@ -45,7 +41,6 @@ SHELVE_S = 30.0  # between writes of models, however fast rounds go. A kill cost
 CHORES_S = 2.0
 PARTING_S = 3.0  # for all threads to end
 STUCK_S = 600.0  # for one forecast, after which systemd's watchdog is left to restart the agent
-Part = Callable[[threading.Event], None]
 
 log = logging.getLogger(__name__)
 
@@ -54,54 +49,39 @@ class Agent:
     def __init__(
         self,
         state: Path,
-        settings: AgentSettings,
+        settings: UnitSettings,
         policy: Policy,
         profile: Profile,
         credentials: Credentials | None,
     ) -> None:
         """With no `credentials` it runs alone."""
         self._state, self._failed = state, False
-        zone = ZoneInfo(settings.data.timezone) if settings.data.timezone else None
         policy = msgspec.structs.replace(policy, memory_mib=min(policy.memory_mib, profile.memory.limit_mib))
         ledger = Ledger(policy, state / "ledger.json")
         budget = DataBudget(profile.link.monthly_mb, state / AGENT_USE, beside=state / UPDATER_USE)
         scheduler = self._scheduler = Scheduler(profile, SystemProbe(Path(settings.sysfs)), budget)
-        store = self._store = Store(
-            state / "readings.db",
-            settings.readings,
-            settings.data,
-            lambda: wall_seconds(datetime.now(UTC), zone),
-        )
-        forecaster = self._forecaster = Forecaster(
-            store, settings.forecast, settings.alerts, scheduler.forecasting
-        )
-        inlet = Inlet(store, settings.data, settings.readings.max_per_s)
-        self._web = WebServer(settings.http, store, inlet, forecaster, self.report)
-        self._watcher = Watcher(store, settings.data, settings.readings)
-
         name, key = (
             (credentials.identity.name, credentials.coordinator_key) if credentials else ("alone", None)
         )
         client_id = f"wayside-{name}-{zlib.crc32(bytes(state.absolute())):08x}"
-        self._site = (
-            SiteBroker(settings.mqtt, client_id, store, inlet, forecaster) if settings.mqtt.host else None
+        duty = self._duty = _take_duty(state, settings, client_id, scheduler)
+        self._web = WebServer(
+            settings.http, {**duty.routes(), "/status": ("GET", lambda _: (HTTPStatus.OK, self.report()))}
         )
         board, self._shelf = Switchboard(), Shelf(state / "jobs")
         self._workshop = Workshop(board.wake, give_way=True)
         device = self._device = LiveDevice(
-            name, key, policy, ledger, self._workshop, store, scheduler, self._shelf, forecaster.bench
+            name, key, policy, ledger, self._workshop, duty, scheduler, self._shelf
         )
         self._uplink = Uplink(board, credentials, state, device, scheduler) if credentials else None
-        every_s = settings.forecast.adapt_hours * 3600
-        self._adapter = Adapter(device, store, forecaster, scheduler, self._shelf, self._workshop, every_s)
+        self._adapter = Adapter(device, duty, scheduler, self._shelf, self._workshop)
 
     def run(self, stopping: threading.Event) -> bool:
         """Until `stopping` is set. False if a part failed: the agent then stops whole, to be started again."""
         self._device.restore()
         self._adapter.tick()
         gc.freeze()  # a full collection over all that is imported would hold up requests for tens of milliseconds
-        parts: list[Part] = [self._forecaster.run, self._watcher.run]
-        parts += [one.run for one in (self._site, self._uplink) if one]
+        parts = self._duty.parts() + ([self._uplink.run] if self._uplink else [])
         threads = [self._start(part, stopping) for part in parts]
         self._start(self._web.run, stopping)
         if self._uplink:
@@ -118,7 +98,7 @@ class Agent:
         return not self._failed
 
     def report(self) -> Report:
-        device, store, bulletin = self._device, self._store, self._forecaster.bulletin
+        device = self._device
         status, participants = device.status, dict(device.participants)
         jobs = [
             JobReport(job_id, None, None, 0, False, 0.0, reason)
@@ -133,30 +113,20 @@ class Agent:
             jobs.append(
                 JobReport(job_id, version, served, updates, one.finished, epsilon, status.why_not.get(job_id))
             )
-        problems = [
-            store.disk_problem and f"readings cannot be written: {store.disk_problem}",
-            self._shelf.problem,
-            self._forecaster.problem,
-            self._site and self._site.problem,
-            *list(self._watcher.problems.values())[:20],
-        ]
+        own = self._duty.describe()
+        problems = [self._shelf.problem, *own.pop("problems")]
         return Report(
             name=device.name,
             profile=status.profile,
             state=self._scheduler.state,
             uplink=self._uplink.condition if self._uplink else "off",
-            newest_reading=spell_time(store.newest_s) if store.newest_s else None,
-            sensors=len(bulletin.sensors),
-            readings=store.counts(),
-            model=bulletin.model,
             adaptations=self._adapter.adaptations,
-            scores=self._forecaster.scores,
             jobs=sorted(jobs, key=lambda job: job.job),
             epsilon_spent=status.epsilon_spent,
             month_bytes=status.month_bytes,
             peak_mib=round(peak_mib(), 1),
-            reader_peak_mib=round(self._watcher.child_peak_mib, 1),
             problems=[problem for problem in problems if isinstance(problem, str)],
+            **own,
         )
 
     def _keep_house(self, stopping: threading.Event) -> None:
@@ -172,9 +142,8 @@ class Agent:
             if now >= chores_at:
                 chores_at = now + CHORES_S
                 trim_heap()
-                if self._store.disk_problem:
-                    self._store.flush()
-            if now - (self._forecaster.busy_since or now) < STUCK_S:
+                self._duty.chores()
+            if now - (self._duty.busy_since or now) < STUCK_S:
                 notify("WATCHDOG=1" if self._device.connected_at is None else f"WATCHDOG=1\n{LINKED}")
 
     def _start(self, part: Part, stopping: threading.Event) -> threading.Thread:
@@ -194,8 +163,7 @@ class Agent:
     def _stop(self, threads: list[threading.Thread]) -> None:
         notify("STOPPING=1")
         self._scheduler.close()
-        self._watcher.interrupt()
-        self._forecaster.hurry()
+        self._duty.interrupt()
         self._web.finish()
         deadline = time.monotonic() + PARTING_S
         for thread in threads:  # the uplink may be deep in a handshake that nobody answers
@@ -203,6 +171,13 @@ class Agent:
         self._workshop.shutdown(cancel_futures=True)
         self._adapter.tick()
         self._shelf.write()
-        self._store.close()
+        self._duty.close()
         (self._state / ADDRESS_FILE).unlink(missing_ok=True)
         log.info("stopped")
+
+
+def _take_duty(state: Path, settings: UnitSettings, client_id: str, scheduler: Scheduler) -> Duty:
+    if isinstance(settings, AgentSettings):
+        return TrafficDuty(state, settings, client_id, scheduler.forecasting)
+    assert isinstance(settings, PeopleSettings)
+    return PeopleDuty(find_task(settings.task), settings.data, scheduler.forecasting)

@@ -32,14 +32,15 @@ def address_of(state: Path | None) -> str:
     return url or f"http://127.0.0.1:{DEFAULT_PORT}"
 
 
-def ask(url: str, path: str, token: str | None) -> bytes:
+def ask(url: str, path: str, token: str | None, question: bytes | None = None) -> bytes:
     """Never through a proxy. Raises InputError with the agent's own words if it refuses."""
     try:
         place = urlsplit(url if "//" in url else f"http://{url}")
         if place.scheme != "http" or not place.hostname:
             raise ValueError
         with closing(http.client.HTTPConnection(place.hostname, place.port, timeout=TIMEOUT_S)) as connection:
-            connection.request("GET", path, headers={"Authorization": f"Bearer {token}"} if token else {})
+            headers = {"Authorization": f"Bearer {token}"} if token else {}
+            connection.request("GET" if question is None else "POST", path, question, headers)
             response = connection.getresponse()
             body = response.read()
         answer = msgspec.json.decode(body, type=_Answer)

@@ -1,33 +1,28 @@
-"""The device's state machine on a live store: scheduled, with a heartbeat, and with its jobs kept on a shelf."""
+"""The device's state machine on live records: scheduled, with a heartbeat, and with its jobs kept on a shelf."""
 
 import logging
 from concurrent.futures import Executor, wait
 
 import msgspec
+import numpy as np
 
+from edge_agent.daemon.duty import Duty
 from edge_agent.daemon.heartbeat import Heartbeat
 from edge_agent.daemon.shelf import Shelf, StoredJob, StoredWeights, digest_of, unpack
-from edge_agent.intake.series import Series
 from edge_agent.privacy.ledger import Ledger
 from edge_agent.privacy.policy import Policy
-from edge_agent.readings.store import Store
-from edge_agent.rounds.device import Device, Joining, NotYet
+from edge_agent.rounds.device import Device, Joining
+from edge_agent.rounds.learner import Learner
 from edge_agent.rounds.participant import Participant, Version
-from edge_agent.scheduler.feed import live_split
 from edge_agent.scheduler.scheduler import MOST_JOBS_TOLD, Scheduler
-from edge_agent.serving.bench import Bench, BenchFeed
-from edge_agent.serving.outlook import is_isolated, modelled
 from edge_agent.training.engine import Engine
 from fleet_core.artifact.folder import Artifact
-from fleet_core.artifact.manifest import Manifest
-from fleet_core.errors import InputError
 from fleet_core.identity.keys import COORDINATOR
 from fleet_core.job.spec import Job
 from fleet_core.protocol import messages as m
 
 LOOK_S = 1.0
 OFFERS_S = 60.0  # after this, a job that the coordinator has not offered again is over
-WAITING = "waiting for readings: there are too few to train on yet"
 
 log = logging.getLogger(__name__)
 
@@ -40,19 +35,18 @@ class LiveDevice(Device):
         policy: Policy,
         ledger: Ledger,
         executor: Executor,
-        store: Store,
+        duty: Duty,
         scheduler: Scheduler,
         shelf: Shelf,
-        bench: Bench,
     ) -> None:
         """With no `fleet_key` it runs alone, on whatever jobs the shelf holds."""
-        super().__init__(name, self._feed, policy, ledger, executor)
+        super().__init__(name, duty.prepare, policy, ledger, executor)
         self.in_service = 0  # the job whose model is served; older ones are dropped once they are over
         self.digests: dict[int, bytes] = {}  # by job, for the shelf
         self.restored: dict[int, StoredWeights] = {}
         self.connected_at: float | None = None
-        self._fleet_key, self._store, self._scheduler, self._shelf = fleet_key, store, scheduler, shelf
-        self._bench, self._heartbeat, self._look_at = bench, Heartbeat(), 0.0
+        self._fleet_key, self._duty, self._scheduler, self._shelf = fleet_key, duty, scheduler, shelf
+        self._heartbeat, self._look_at = Heartbeat(), 0.0
         self.status = self._take_status()
 
     def restore(self) -> None:
@@ -123,6 +117,10 @@ class LiveDevice(Device):
     def make_engine(self, artifact: Artifact) -> Engine:
         return Engine(artifact, self._scheduler.profile.cpu.threads)
 
+    def make_learner(self, job: Job, engine: Engine, artifact: Artifact, rng: np.random.Generator) -> Learner:
+        learner = super().make_learner(job, engine, artifact, rng)
+        return self._duty.specialize(learner, artifact)
+
     def _tidy(self, all_offered: bool) -> None:
         newest = max(self._offers, default=0)
         for job_id in list(self._offers):
@@ -131,22 +129,3 @@ class LiveDevice(Device):
             promoted = participant and participant.served and participant.served.number
             if over and job_id != self.in_service and job_id < (self.in_service if promoted else newest):
                 self.forget(job_id)
-
-    def _feed(self, job: Job, manifest: Manifest) -> BenchFeed:
-        if job.task != "traffic":
-            raise InputError(f"the agent's readings are for the traffic task, not for {job.task}")
-
-        def read() -> Series:
-            series = self._store.series()
-            if series is None:
-                raise NotYet(WAITING)
-            return modelled(series, job, manifest)
-
-        try:
-            live_split(read())
-        except InputError:
-            raise NotYet(WAITING) from None
-        feed = BenchFeed(self._bench, read, manifest, is_isolated(job))
-        if not feed.examples:
-            raise NotYet(WAITING)
-        return feed

@@ -6,6 +6,7 @@ import msgspec
 
 from edge_agent.readings.records import Receipt
 from edge_agent.serving.bulletin import Origin, Scores, name_model
+from fleet_core.job.spec import TRAFFIC
 
 
 class JobReport(msgspec.Struct, frozen=True):
@@ -24,17 +25,19 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     profile: str
     state: str
     uplink: str
-    newest_reading: str | None
-    sensors: int
-    readings: Receipt
+    task: str = TRAFFIC
+    people: int = 0
+    newest_reading: str | None = None
+    sensors: int = 0
+    readings: Receipt = msgspec.field(default_factory=Receipt)
     model: Origin | None
     adaptations: int  # since the agent started
-    scores: Scores
+    scores: Scores = msgspec.field(default_factory=Scores)
     jobs: list[JobReport]
     epsilon_spent: float
     month_bytes: int | None
     peak_mib: float
-    reader_peak_mib: float
+    reader_peak_mib: float = 0.0
     problems: list[str]
 
 
@@ -55,6 +58,9 @@ def describe(report: Report) -> str:
         *(("", problem) for problem in counts.problems[-3:]),
         ("Model", name_model(report.model)),
     ]
+    if report.task != TRAFFIC:
+        model = name_model(report.model) if report.model else "none yet"
+        lines[2:] = [("Records", f"for {report.task}; people: {report.people}"), ("Model", model)]
     if scores.count:
         covered = "" if scores.coverage is None else f"; intervals held {scores.coverage:.0%}"
         lines.append(("Error", f"MAE {scores.mae:.3g}, last value {scores.last_value_mae:.3g}{covered}"))

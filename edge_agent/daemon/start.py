@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 
 from edge_agent.daemon.footprint import start_lean
-from edge_agent.daemon.settings import POLICY_FILE, AgentSettings
+from edge_agent.daemon.settings import POLICY_FILE, AgentSettings, UnitSettings
 from edge_agent.daemon.system import claim_notifications, sole_use_of
 from edge_agent.enrolment import load_credentials
 from edge_agent.privacy.policy import Policy
@@ -22,21 +22,14 @@ BYTES_PER_CELL = 5  # on disk, with the database's own
 log = logging.getLogger(__name__)
 
 
-def run_agent(state: Path, settings: AgentSettings, profile: Profile) -> bool:
+def run_agent(state: Path, settings: UnitSettings, profile: Profile) -> bool:
     """False if it stopped because a part of it failed."""
     policy = _load_policy(state, settings)
-    if settings.most_cells * BYTES_PER_CELL > profile.storage.limit_mib << 20:
-        raise InputError(
-            f"the readings could outgrow the {profile.storage.limit_mib} MiB of the {profile.name} profile. "
-            "Lower readings.keep_days or readings.max_sensors"
-        )
-    secrets = {"http.token_file": settings.http.token_file, "mqtt.password_file": settings.mqtt.password_file}
-    for setting, path in secrets.items():
-        if path:
-            read_secret(path, setting)
+    if isinstance(settings, AgentSettings):
+        _check_roadside(settings, profile)
+    if settings.http.token_file:
+        read_secret(settings.http.token_file, "http.token_file")
     credentials = load_credentials(state) if settings.uplink else None
-    if settings.data.graph or settings.data.outside_paths:
-        log.warning("data.graph and data.outside_paths are not used on a device")
     claim_notifications()
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -44,13 +37,26 @@ def run_agent(state: Path, settings: AgentSettings, profile: Profile) -> bool:
         signal.signal(number, lambda *_: threading.Thread(target=stopping.set).start())
     sys.setswitchinterval(SWITCH_S)
     with sole_use_of(state):
-        start_lean()
+        if isinstance(settings, AgentSettings):
+            start_lean()
         from edge_agent.daemon.agent import Agent  # and with it onnxruntime
 
         return Agent(state, settings, policy, profile, credentials).run(stopping)
 
 
-def _load_policy(state: Path, settings: AgentSettings) -> Policy:
+def _check_roadside(settings: AgentSettings, profile: Profile) -> None:
+    if settings.most_cells * BYTES_PER_CELL > profile.storage.limit_mib << 20:
+        raise InputError(
+            f"the readings could outgrow the {profile.storage.limit_mib} MiB of the {profile.name} profile. "
+            "Lower readings.keep_days or readings.max_sensors"
+        )
+    if settings.mqtt.password_file:
+        read_secret(settings.mqtt.password_file, "mqtt.password_file")
+    if settings.data.graph or settings.data.outside_paths:
+        log.warning("data.graph and data.outside_paths are not used on a device")
+
+
+def _load_policy(state: Path, settings: UnitSettings) -> Policy:
     if settings.policy:
         return load_settings(Policy, Path(settings.policy))
     return load_settings(Policy, state / POLICY_FILE if (state / POLICY_FILE).exists() else None)

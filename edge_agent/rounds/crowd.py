@@ -10,6 +10,7 @@ from edge_agent.tasks.examples import Examples, size
 from edge_agent.tasks.task import Predict, Score
 from edge_agent.training.engine import Engine
 from fleet_core.arrays import Batch, Floats
+from fleet_core.errors import InputError
 from fleet_core.job.spec import Job
 from fleet_core.kernels.clip import clip
 
@@ -48,11 +49,27 @@ class Crowd(Learner):
         rng: np.random.Generator,
     ) -> None:
         super().__init__(job, engine, weights, Pooled(list(people.values())), rng)
-        own = replace(job, privacy=replace(job.privacy, unit="device"))
+        self._kind, self._weights = kind, weights
+        self.members: dict[str, Learner] = {}
+        self.admit(people)
+
+    def admit(self, people: Mapping[str, Examples]) -> None:
+        """Takes these people and records in place of the last. Those who stay keep their personal weights."""
+        privacy = self.job.privacy
+        if privacy.unit == "subject" and len(people) > privacy.subjects:
+            raise InputError(f"the device holds more than {privacy.subjects} people; raise privacy.subjects")
+        own, before = replace(self.job, privacy=replace(privacy, unit="device")), self.members
+        self.data = Pooled(list(people.values()))
         self.members = {
-            name: kind(own, engine, weights, data, stream)
-            for (name, data), stream in zip(people.items(), rng.spawn(len(people)), strict=True)
+            name: before.get(name) or self._kind(own, self.engine, self._weights, data, self.rng.spawn(1)[0])
+            for name, data in people.items()
         }
+        for name, data in people.items():
+            self.members[name].data = data
+
+    def personalize(self, served: Floats) -> Floats:
+        """No one model is personal to all of them: each member's learner does that."""
+        return served
 
     def update(self, base: Floats, round_: int) -> Floats:
         total = np.zeros_like(base)

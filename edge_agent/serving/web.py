@@ -1,47 +1,32 @@
-"""The agent's local HTTP interface: readings in; forecasts, alerts and status out."""
+"""The agent's local HTTP interface, which answers in JSON and only to those who may ask."""
 
 import hmac
 import ipaddress
 import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from http import HTTPStatus
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import urlsplit
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 import msgspec
 from waitress.server import create_server
 
-from edge_agent.readings.pushed import MAX_BODY_BYTES, Inlet, TooFast, TooMuch
-from edge_agent.readings.store import Store
-from edge_agent.serving.forecaster import Forecaster
+from edge_agent.readings.pushed import MAX_BODY_BYTES
 from edge_agent.serving.settings import HttpSettings, read_secret
 from fleet_core.errors import InputError
 
-FRESH_S = 10.0  # the longest that `?fresh` waits
 THREADS = 4
 Answer = tuple[HTTPStatus, object]
+Route = tuple[str, Callable[[WSGIEnvironment], Answer]]  # the method, and what answers it
 
 
 class Web:
     """A WSGI application."""
 
-    def __init__(
-        self,
-        store: Store,
-        inlet: Inlet,
-        forecaster: Forecaster,
-        status: Callable[[], object],
-        token: str | None,
-    ) -> None:
-        self._store, self._inlet, self._forecaster, self._token = store, inlet, forecaster, token
-        self._routes: dict[str, tuple[str, Callable[[WSGIEnvironment], Answer]]] = {
-            "/readings": ("POST", self._readings),
-            "/forecast": ("GET", self._forecast),
-            "/alerts": ("GET", lambda _: (HTTPStatus.OK, forecaster.bulletin.alerts)),
-            "/status": ("GET", lambda _: (HTTPStatus.OK, status())),
-        }
+    def __init__(self, routes: Mapping[str, Route], token: str | None) -> None:
+        self._routes, self._token = routes, token
 
     def __call__(self, request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         status, body = self._guard(request) or self._route(request)
@@ -75,53 +60,14 @@ class Web:
             return HTTPStatus.METHOD_NOT_ALLOWED, f"{path} takes {method}"
         return answer(request)
 
-    def _readings(self, request: WSGIEnvironment) -> Answer:
-        try:
-            receipt = self._inlet.take(request["wsgi.input"].read(MAX_BODY_BYTES + 1))
-        except TooMuch as error:
-            return HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error)
-        except TooFast as error:
-            return HTTPStatus.TOO_MANY_REQUESTS, str(error)
-        if not self._store.flush():
-            problem = f"the readings are in use, but not on disk ({self._store.disk_problem}). Send them again later"
-            return HTTPStatus.INSUFFICIENT_STORAGE, problem
-        taken = receipt.stored + receipt.repeated + receipt.corrected
-        return HTTPStatus.UNPROCESSABLE_ENTITY if receipt.set_aside and not taken else HTTPStatus.OK, receipt
-
-    def _forecast(self, request: WSGIEnvironment) -> Answer:
-        text = request.get("QUERY_STRING", "").encode("latin-1").decode(errors="replace")
-        query = parse_qs(text, keep_blank_values=True)
-        if query.keys() - {"sensor", "fresh"}:
-            return HTTPStatus.BAD_REQUEST, "the parameters are sensor=NAME and fresh"
-        bulletin = self._forecaster.fresh(FRESH_S) if "fresh" in query else self._forecaster.bulletin
-        if not bulletin.sensors:
-            return HTTPStatus.SERVICE_UNAVAILABLE, "no readings yet. `wayside agent status` may say why"
-        if wanted := set(query.get("sensor", ())):
-            sensors = [one for one in bulletin.sensors if one.sensor in wanted]
-            if unknown := wanted - {one.sensor for one in sensors}:
-                problem = (
-                    f"no sensor {min(unknown)[:60]!r}. They have names like {bulletin.sensors[0].sensor!r}"
-                )
-                return HTTPStatus.NOT_FOUND, problem
-            alerts = [one for one in bulletin.alerts if one.sensor in wanted]
-            bulletin = msgspec.structs.replace(bulletin, sensors=sensors, alerts=alerts)
-        return HTTPStatus.OK, bulletin
-
 
 class WebServer:
-    def __init__(
-        self,
-        settings: HttpSettings,
-        store: Store,
-        inlet: Inlet,
-        forecaster: Forecaster,
-        status: Callable[[], object],
-    ) -> None:
+    def __init__(self, settings: HttpSettings, routes: Mapping[str, Route]) -> None:
         token = read_secret(settings.token_file, "http.token_file") if settings.token_file else None
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         try:
             self._server: Any = create_server(
-                Web(store, inlet, forecaster, status, token),
+                Web(routes, token),
                 host=settings.host,
                 port=settings.port,
                 threads=THREADS,

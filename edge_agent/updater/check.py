@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 
-from edge_agent.daemon.settings import SETTINGS_FILE, AgentSettings
+from edge_agent.daemon.settings import SETTINGS_FILE, load_agent_settings
 from edge_agent.enrolment import Credentials, load_credentials
 from edge_agent.scheduler.budget import AGENT_USE, UPDATER_USE, DataBudget
 from edge_agent.scheduler.system import link_is_metered
@@ -26,7 +26,6 @@ from fleet_core import release as r
 from fleet_core.errors import InputError, ProtocolError
 from fleet_core.identity.https import Unreachable
 from fleet_core.profile import Profile
-from fleet_core.settings import load_settings
 from fleet_core.storage import write_durably
 
 PLATFORM = r.platform_name(platform.machine(), "{}.{}".format(*sys.version_info))
@@ -38,7 +37,7 @@ log = logging.getLogger(__name__)
 def check(root: Path, state: Path, settings: Path, load_profile: Callable[[str | None], Profile]) -> bool:
     """False if it is worth looking again soon. A release on trial does not pass until this has been true."""
     file = next((path for path in (settings / SETTINGS_FILE, state / SETTINGS_FILE) if path.exists()), None)
-    own = load_settings(AgentSettings, file)
+    own = load_agent_settings(file)
     if not own.uplink:
         return True
     profile, credentials = load_profile(own.profile), load_credentials(state)

@@ -35,6 +35,7 @@ def run(
         Path | None, typer.Argument(metavar="[AGENT.toml]", help="Default: agent.toml in the state folder.")
     ] = None,
     state: State = None,
+    task: Annotated[str | None, typer.Option(help="What its records are for.  [default: traffic]")] = None,
     data: Annotated[
         list[Path] | None, typer.Option(help="A file or folder to watch. May be repeated.")
     ] = None,
@@ -42,19 +43,18 @@ def run(
     policy: Annotated[Path | None, typer.Option(help="The owner's policy file.")] = None,
     overrides: Overrides = None,
 ) -> None:
-    """Take readings, publish forecasts, and train with the fleet, until stopped."""
+    """Take records, serve predictions, and train with the fleet, until stopped."""
     os.environ.setdefault(
         "OPENBLAS_NUM_THREADS", "1"
     )  # its idle threads spin, and nothing here gains by them
-    from edge_agent.daemon.settings import SETTINGS_FILE, AgentSettings
-    from fleet_core.settings import load_settings
+    from edge_agent.daemon.settings import SETTINGS_FILE, load_agent_settings
 
     folder = state_folder(state)
     if file is None and os.path.exists(folder / SETTINGS_FILE):  # noqa: PTH110 - Path.exists may raise
         file = folder / SETTINGS_FILE
     paths = [str(path) for path in data] if data else None
-    flags = {"data.paths": paths, "profile": profile, "policy": policy}
-    settings = load_settings(AgentSettings, file, overrides or [], flags)
+    flags = {"task": task, "data.paths": paths, "profile": profile, "policy": policy}
+    settings = load_agent_settings(file, overrides or [], flags)
 
     from edge_agent.daemon.start import run_agent
     from firmware_profiles import load_profile

@@ -1,6 +1,7 @@
-"""`wayside forecast`: asks the agent on this device for its newest forecast."""
+"""`wayside forecast` and `wayside predict`: questions to the agent on this device."""
 
 import io
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -40,18 +41,33 @@ def forecast(
         show(tabulate(msgspec.json.decode(body, type=Bulletin)))
 
 
+def predict(
+    question: Annotated[
+        str, typer.Argument(help="JSON, as the task's page describes; - reads it from standard input.")
+    ] = "{}",
+    state: State = None,
+    url: Url = None,
+    token_file: TokenFile = None,
+) -> None:
+    """Ask this device's model for a prediction, in a task on people's records."""
+    body = sys.stdin.buffer.read() if question == "-" else os.fsencode(question)
+    sys.stdout.buffer.write(ask_agent("/predict", state, url, token_file, body))
+
+
 def state_folder(state: Path | None) -> Path:
     from edge_agent.daemon.settings import default_state
 
     return state or default_state()
 
 
-def ask_agent(path: str, state: Path | None, url: str | None, token_file: Path | None) -> bytes:
+def ask_agent(
+    path: str, state: Path | None, url: str | None, token_file: Path | None, question: bytes | None = None
+) -> bytes:
     from edge_agent.daemon.client import address_of, ask
     from edge_agent.serving.settings import read_secret
 
     token = read_secret(str(token_file), "--token-file") if token_file else None
-    return ask(url or address_of(state), path, token)
+    return ask(url or address_of(state), path, token, question)
 
 
 def show(text: str) -> None:

@@ -11,11 +11,17 @@ from wayside.cli.bundle import bundle
 from wayside.cli.deploy import deploy
 from wayside.cli.export import export
 from wayside.cli.flash import flash
-from wayside.cli.forecast import forecast
+from wayside.cli.forecast import forecast, predict
 from wayside.cli.simulate import SimulateCommand, demo, simulate
 
 EXTRAS = {"demo": "simulate", "simulate": "simulate", "export": "export", "job": "export", "data": "data"}
-EXTRAS |= {"agent": "agent", "forecast": "agent", "coordinator": "coordinator", "fleet": "coordinator"}
+EXTRAS |= {
+    "agent": "agent",
+    "forecast": "agent",
+    "predict": "agent",
+    "coordinator": "coordinator",
+    "fleet": "coordinator",
+}
 EXTRAS |= {"bundle": "flash", "flash": "flash", "deploy": "flash", "update": "flash"}
 
 app = typer.Typer(
@@ -29,6 +35,7 @@ app.command()(demo)
 app.command(cls=SimulateCommand)(simulate)
 app.command()(export)
 app.command()(forecast)
+app.command()(predict)
 app.command()(bundle)
 app.command()(flash)
 app.command()(deploy)

@@ -8,7 +8,7 @@ from pathlib import Path
 from coordinator.api.client import Client
 from coordinator.api.requests import Invite, Newcomer
 from coordinator.home import folder
-from edge_agent.daemon.settings import AgentSettings
+from edge_agent.daemon.settings import load_agent_settings
 from edge_agent.privacy.policy import Policy
 from firmware_profiles.bundle.kit import Site
 from fleet_core.errors import InputError
@@ -21,7 +21,7 @@ def read_site(home: folder.Home, settings: Path | None, policy: Path | None) -> 
     """Checked here, where a mistake costs a line, and not on a board at the roadside."""
     settings_text = policy_text = None
     if settings:
-        load_settings(AgentSettings, settings)
+        load_agent_settings(settings)
         settings_text = settings.read_text(encoding="utf-8-sig")
         if taken := {"profile", "policy"} & set(map(str.lower, tomllib.loads(settings_text))):
             raise InputError(f"{settings}: remove {min(taken)} from it, and give that with --{min(taken)}")

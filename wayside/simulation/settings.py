@@ -11,7 +11,7 @@ from msgspec import Meta
 from edge_agent.intake.settings import DataSettings
 from edge_agent.privacy.policy import Policy
 from fleet_core.job.spec import TRAFFIC, Job
-from fleet_core.settings import load_settings, peek
+from fleet_core.settings import load_settings, peek, with_table
 from wayside.simulation.faults.settings import Faults
 from wayside.simulation.stream.settings import Stream
 
@@ -37,6 +37,11 @@ class Simulation(Job, frozen=True):
     policy: Policy = Policy()  # of every device
     stream: Stream = Stream()
     faults: Faults = Faults()
+
+    @property
+    def task_data(self) -> Any:
+        """`data`, for a task other than traffic."""
+        return self.data
 
     def job(self) -> Job:
         """The part that devices are sent."""
@@ -76,11 +81,7 @@ def _settings_for(base: type[Simulation], source: str) -> type[Simulation]:
     from edge_agent.tasks.catalog import find_task, load_task_file
 
     task = load_task_file(Path(source)) if source.endswith(".py") else find_task(source)
-    data = ("data", task.settings, msgspec.field(default_factory=task.settings))
-    namespace = {"source": source, "definition": task}
-    return cast(
-        "type[Simulation]", msgspec.defstruct(base.__name__, [data], bases=(base,), namespace=namespace)
-    )
+    return with_table(base, "data", task.settings, source=source, definition=task)
 
 
 def _rebuild(source: str, fields: bytes) -> Simulation:

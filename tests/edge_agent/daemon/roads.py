@@ -1,5 +1,6 @@
 """Made-up speeds with a daily jam that a model can learn, and a live device in memory that is fed with them."""
 
+import contextlib
 import functools
 import json
 from datetime import datetime, timedelta
@@ -10,13 +11,12 @@ from edge_agent.daemon.adapter import Adapter
 from edge_agent.daemon.live_device import LiveDevice
 from edge_agent.daemon.settings import AgentSettings
 from edge_agent.daemon.shelf import Shelf
+from edge_agent.daemon.traffic_duty import TrafficDuty
 from edge_agent.privacy.ledger import Ledger
 from edge_agent.privacy.policy import Policy
 from edge_agent.readings.pushed import Inlet
-from edge_agent.readings.store import Store
 from edge_agent.scheduler.probes import Resources
 from edge_agent.scheduler.scheduler import Scheduler
-from edge_agent.serving.forecaster import Forecaster
 from fleet_core.identity.keys import COORDINATOR
 from fleet_core.job.spec import Job
 from fleet_core.profile import Profile
@@ -63,18 +63,13 @@ class Unit:
         settings = load_settings(AgentSettings, None, ["data.quantity=speed", *overrides])
         policy, executor = policy or Policy(), Inline()
         self.folder, self.shelf = folder, Shelf(folder / "jobs")
-        self.store = Store(folder / "readings.db", settings.readings, settings.data, lambda: 2 * 10**9)
+        self.duty = TrafficDuty(folder, settings, name, contextlib.nullcontext)
+        self.store, self.forecaster = self.duty.store, self.duty.forecaster
         self.inlet = Inlet(self.store, settings.data, 10**6)
-        self.forecaster = Forecaster(self.store, settings.forecast, settings.alerts)
         scheduler = Scheduler(Profile(name="test", architecture="x86_64"), Resources)
         ledger = Ledger(policy, folder / "ledger.json")
-        self.device = kind(
-            name, key, policy, ledger, executor, self.store, scheduler, self.shelf, self.forecaster.bench
-        )
-        every_s = settings.forecast.adapt_hours * 3600
-        self.adapter = Adapter(
-            self.device, self.store, self.forecaster, scheduler, self.shelf, executor, every_s
-        )
+        self.device = kind(name, key, policy, ledger, executor, self.duty, scheduler, self.shelf)
+        self.adapter = Adapter(self.device, self.duty, scheduler, self.shelf, executor)
         self.device.restore()
         self.adapter.tick()
 

@@ -28,7 +28,7 @@ class Central:
 def train_centrally(simulation: Simulation, artifact: Artifact, dataset: Dataset[Any]) -> Central:
     task, engine, rng = simulation.definition, Engine(artifact), np.random.default_rng(simulation.seed)
     job = replace(simulation.job(), privacy=Privacy())
-    context = Context(job, artifact.manifest, simulation.data, dataset.public, True)
+    context = Context(job, artifact.manifest, simulation.task_data, dataset.public, True)
     people = {name: task.prepare(records, context) for name, records in dataset.people.items()}
     started = time.process_time()
     weights = task.train_centrally(job, engine, artifact.weights, Pooled(list(people.values())), rng)

@@ -57,7 +57,9 @@ class PeopleResident(Resident):
     ) -> None:
         super().__init__(household, assignment, executor, engines)
         simulation, self._predicting = self.simulation, household.predicting
-        context = Context(simulation.job(), self.artifact.manifest, simulation.data, household.public, True)
+        context = Context(
+            simulation.job(), self.artifact.manifest, simulation.task_data, household.public, True
+        )
         prepare = simulation.definition.prepare
         self._people = {name: prepare(records, context) for name, records in household.people.items()}
 
