@@ -1,13 +1,16 @@
 """Runs the coordinator against the workers' devices until each has handed in its result."""
 
+import contextlib
+import math
 import secrets
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
+from msgspec import structs
 
 from coordinator.rounds.events import JobEvent
 from coordinator.rounds.fleet import Fleet
@@ -16,15 +19,19 @@ from fleet_core.arrays import Floats
 from fleet_core.artifact.folder import Artifact
 from fleet_core.errors import InputError
 from fleet_core.identity.keys import COORDINATOR, Identity
-from fleet_core.job.spec import LEAST_COHORT
+from fleet_core.job.spec import LEAST_COHORT, Job
+from fleet_core.protocol.crowds import CROWD
 from fleet_core.protocol.endpoint import Endpoint
-from fleet_core.transport.mqtt import Broker, Switchboard
+from fleet_core.transport.mqtt import Broker, Station, Switchboard
 from wayside.simulation.broker import embedded_broker
 from wayside.simulation.records import JOB_ID, Assignment, Result, Site
 from wayside.simulation.settings import Simulation
 from wayside.simulation.stream.summary import StreamReport
+from wayside.simulation.trunk import Trunk, lay_pipe
 
 R = TypeVar("R", bound=Result, covariant=True)
+
+LONGEST_WAIT_S = 86_400.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,7 @@ class Federation(Generic[R]):
     bytes_down: int
     dropped: Counter[str]
     stream: StreamReport | None = None
+    transport: Literal["mqtt", "pipes"] = "mqtt"  # bytes are counted as MQTT sends them, either way
 
     def models(self, artifact: Artifact) -> dict[str, Floats]:
         """The fleet's model, by its folder. If there is none, the first device's own, and the others' beside it."""
@@ -70,22 +78,32 @@ def federate(
         events.append(event)
         watch(event)
 
-    run = JobRun(JOB_ID, simulation.job(), artifact, record, expected=len(sites))
+    piped, lines = len(sites) > CROWD and detour is None, lines[: len(sites)]
+    job = _taking_turns(simulation.job(), math.ceil(len(sites) / len(lines))) if piped else simulation.job()
+    run = JobRun(JOB_ID, job, artifact, record, expected=len(sites))
     fleet = Fleet(run)
     endpoint = Endpoint(identity, {one.identity.name: one.identity.public_key for one in sites}, fleet)
     results: dict[str, Result] = {}
-    with embedded_broker() as broker, Switchboard() as board:
-        station = board.attach(endpoint, broker)
-        while not station.subscribed:
-            board.turn()
-        if detour:
-            sites = [replace(site, broker=detour(broker)) for site in sites]
-        lines = lines[: len(sites)]
+    with contextlib.ExitStack() as stack:
+        broker = None if piped else stack.enter_context(embedded_broker())
+        board = stack.enter_context(Switchboard())
+        meter: Station | Trunk
+        if broker:
+            meter = board.attach(endpoint, broker)
+            while not meter.subscribed:
+                board.turn()
+            sites = [replace(site, broker=detour(broker)) for site in sites] if detour else sites
+        routes: dict[str, Connection] = {}
         for line, own in zip(lines, _share_out(sites, hostile, len(lines)), strict=True):
             line.send(Assignment(simulation, artifact, broker, identity.public_key, own, hostile))
+            if piped:
+                routes |= dict.fromkeys((site.identity.name for site in own), lay_pipe(line))
+        if not broker:
+            meter = Trunk(board, routes)
+            meter.attach(endpoint)
         while len(results) < len(sites) or not run.finished:
             board.turn()
-            if not run.finished and run.started and len(sites) - len(run.declined) < LEAST_COHORT:
+            if not run.finished and len(sites) - len(run.declined) < LEAST_COHORT and run.started:
                 fleet.post(run.finish())
             for line in lines:
                 while line.poll():
@@ -93,7 +111,21 @@ def federate(
                     results[result.name] = result
     ordered = [results[one.identity.name] for one in sites]
     dropped = sum((result.dropped for result in ordered), endpoint.dropped)
-    return Federation(run, events, ordered, station.bytes_received, station.bytes_sent, dropped)
+    return Federation(
+        run,
+        events,
+        ordered,
+        meter.bytes_received,
+        meter.bytes_sent,
+        dropped,
+        transport="pipes" if piped else "mqtt",
+    )
+
+
+def _taking_turns(job: Job, devices: int) -> Job:
+    """Devices that share a core train one after another, which must not make the last ones late."""
+    gather_s = min(job.timing.gather_s * devices, LONGEST_WAIT_S)
+    return structs.replace(job, timing=structs.replace(job.timing, gather_s=gather_s))
 
 
 def _share_out(sites: Sequence[Site], hostile: frozenset[str], workers: int) -> list[list[Site]]:

@@ -1,5 +1,6 @@
-"""A process that hosts some of a simulation's devices, each with its own keys and MQTT connection."""
+"""A process that hosts some of a simulation's devices, each with its own keys and its own link."""
 
+import gc
 import os
 import sys
 import threading
@@ -8,23 +9,30 @@ from multiprocessing.connection import Connection
 from edge_agent.rounds.workshop import Workshop
 from edge_agent.training.engine import Engine
 from fleet_core.errors import InputError
+from fleet_core.identity.keys import COORDINATOR
 from fleet_core.kernels.warm import warm_up
 from fleet_core.transport.mqtt import Switchboard
 from wayside.simulation.faults.casting import turn_hostile
 from wayside.simulation.records import Assignment
 from wayside.simulation.resident import Resident
+from wayside.simulation.trunk import Trunk, take_pipe
 
 
 def work(line: Connection) -> None:
     warm_up()  # while the parent reads the data and exports the model
     assignment: Assignment = line.recv()
     board = Switchboard()
-    workshop = Workshop(board.wake)
+    trunk = None if assignment.broker else Trunk(board, {COORDINATOR: take_pipe(line)})
+    workshop = trunk or Workshop(board.wake)
     engines: dict[bytes, Engine] = {}
     residents = [site.settle(assignment, workshop, engines) for site in assignment.sites]
     turn_hostile(residents, assignment)
     for resident, site in zip(residents, assignment.sites, strict=True):
-        board.attach(resident.endpoint, site.broker or assignment.broker)
+        if trunk:
+            trunk.attach(resident.endpoint)
+        elif broker := site.broker or assignment.broker:
+            board.attach(resident.endpoint, broker)
+    gc.freeze()  # or each full collection would walk through every device's records
     while not all(resident.done for resident in residents):
         board.turn()
     results = workshop.submit(_hand_in, residents, line)
