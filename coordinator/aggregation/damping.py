@@ -12,10 +12,15 @@ from coordinator.aggregation.sums import CohortSum
 from fleet_core.job.spec import Job
 
 
+def noise_in(believed: Sequence[tuple[CohortSum, float]]) -> float:
+    """The standard deviation of the privacy noise in each value of these sums' weighted mean."""
+    variance = sum((weight * one.noise * one.clip) ** 2 / one.mask.size for one, weight in believed)
+    return math.sqrt(variance) / sum(weight for _, weight in believed)
+
+
 def damping(believed: Sequence[tuple[CohortSum, float]], job: Job, round_: int) -> np.float32:
     """A factor from 0 to 1 on the weighted mean of these sums."""
-    variance = sum((weight * one.noise * one.clip) ** 2 / one.mask.size for one, weight in believed)
-    spread = math.sqrt(variance) / sum(weight for _, weight in believed)  # for each weight of the model
+    spread = noise_in(believed)
     # Momentum passes each round's noise on until it has counted 1 / (1 - momentum) times.
     added = spread * job.server.learning_rate * job.learning_rate(round_) / (1 - job.server.momentum)
     # The cosine's mean square is 3/8, so these allowances add up, as variances, to the limit.

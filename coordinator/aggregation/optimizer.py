@@ -4,7 +4,10 @@ import math
 
 import numpy as np
 
+from coordinator.aggregation.newton import Newton
 from fleet_core.arrays import Floats
+from fleet_core.artifact.folder import Artifact
+from fleet_core.estimation import estimated
 from fleet_core.job.spec import Job
 
 SQUARE_DECAY = 0.99
@@ -37,3 +40,13 @@ class ServerOptimizer:
         spread = np.sqrt(self.squares / (1 - SQUARE_DECAY**self.steps))
         change: Floats = rate * self.velocity / (spread + 1e-3 * float(spread.mean()) + 1e-12)
         return change
+
+
+Optimizer = ServerOptimizer | Newton
+
+
+def optimizer_for(job: Job, artifact: Artifact) -> Optimizer:
+    """A model whose updates carry curvature gets Newton's method, as no other would read them rightly."""
+    if estimated(artifact.manifest):
+        return Newton(job, artifact)
+    return ServerOptimizer(job, artifact.manifest.shared)

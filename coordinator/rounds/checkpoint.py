@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from coordinator.aggregation.optimizer import ServerOptimizer
+from coordinator.aggregation.optimizer import Optimizer
 from coordinator.rounds.run import JobRun
 from coordinator.rounds.versions import Versions
 from fleet_core.arrays import pack_weights, unpack_weights
@@ -103,7 +103,7 @@ def resume(run: JobRun, promises: Promises, progress: Progress, floor: int = 0) 
         run.write_off(promises.seated)  # they may have paid for it, and there is no budget to hold it twice
 
 
-def _stored(versions: Versions, optimizer: ServerOptimizer) -> StoredModel:
+def _stored(versions: Versions, optimizer: Optimizer) -> StoredModel:
     return StoredModel(
         weights=pack_weights(versions.weights),
         published=pack_weights(versions.published),
@@ -116,7 +116,7 @@ def _stored(versions: Versions, optimizer: ServerOptimizer) -> StoredModel:
 
 
 def _restore(
-    versions: Versions, optimizer: ServerOptimizer, stored: StoredModel, progress: Progress, floor: int
+    versions: Versions, optimizer: Optimizer, stored: StoredModel, progress: Progress, floor: int
 ) -> None:
     weights, published = unpack_weights(stored.weights), unpack_weights(stored.published)
     versions.resume(progress.version, weights, published, stored.patches)

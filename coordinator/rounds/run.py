@@ -8,7 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from coordinator.aggregation.optimizer import ServerOptimizer
+from coordinator.aggregation.newton import Newton
+from coordinator.aggregation.optimizer import optimizer_for
 from coordinator.aggregation.sums import Outcome
 from coordinator.rounds import events
 from coordinator.rounds.cohorts import Cohort, Cohorts, Volunteering
@@ -16,7 +17,7 @@ from coordinator.rounds.deadlines import Deadlines
 from coordinator.rounds.pacing import Pacing
 from coordinator.rounds.policies import Demands, quorum_of
 from coordinator.rounds.promotion import Promotions
-from coordinator.rounds.regions import RegionalModels, direction_of
+from coordinator.rounds.regions import Believed, RegionalModels, direction_of
 from coordinator.rounds.roster import Roster
 from coordinator.rounds.terms import read_sum, update_terms
 from coordinator.rounds.versions import Holding, Versions
@@ -49,7 +50,8 @@ class JobRun:
         self.holdings, self.declined = self.roster.holdings, self.roster.declined
         shared = artifact.manifest.shared
         self.versions = Versions(job_id, job, artifact.weights[:shared])
-        self.optimizer = ServerOptimizer(job, shared)
+        self._new_optimizer = partial(optimizer_for, job, artifact)
+        self.optimizer = self._new_optimizer()
         self.regions = RegionalModels(job, self.versions)
         self.pacing = Pacing(job, self._mask().count)
         self.referee = Referee(job)
@@ -138,7 +140,7 @@ class JobRun:
         self.versions.promote(version, weights)
         if not self.finished:
             self.versions.restart_from(weights)
-            self.optimizer = ServerOptimizer(self.job, weights.size)
+            self.optimizer = self._new_optimizer()
             self.regions.forget_momentum()
             self._outcomes = [NO_SUM for _ in self._outcomes]
         self._record(events.RolledBack(self.job_id, left, version))
@@ -252,10 +254,7 @@ class JobRun:
         ]
         sums = [one for one, _ in believed]
         if sums:
-            direction, reach = direction_of(believed, self.job, self.round), self._reach(outcomes)
-            change = self.optimizer.step(direction, self.round, reach)
-            self.regions.follow(believed, direction, change, self.round, reach)
-            self.versions.publish(change)
+            self.versions.publish(self._change(believed, self._reach(outcomes)))
         if shares := [one.clipped_share for one in sums if one.clipped_share is not None]:
             self.pacing.adapt_clip(statistics.median(shares), self.round)
         self.round += 1
@@ -277,6 +276,14 @@ class JobRun:
                 adjustments=self.regions.adjustments(),
             )
         )
+
+    def _change(self, believed: Believed, reach: float) -> Floats:
+        if isinstance(self.optimizer, Newton):
+            return self.optimizer.advance(believed, self.versions.weights, self.round, reach)
+        direction = direction_of(believed, self.job, self.round)
+        change = self.optimizer.step(direction, self.round, reach)
+        self.regions.follow(believed, direction, change, self.round, reach)
+        return change
 
     def _reach(self, outcomes: list[Outcome]) -> float:
         """A mean over few devices is a noisier guess at the fleet's, by the root of their share."""
