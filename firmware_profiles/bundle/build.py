@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 
 from firmware_profiles.bundle import installer
 from firmware_profiles.bundle.manifest import Manifest, Wheel
-from firmware_profiles.bundle.wheels import fetch_wheels, own_wheel, pinned_versions
+from firmware_profiles.bundle.wheels import fetch_wheels, own_wheel, pinned_versions, requirements_of
 from fleet_core.errors import InputError
 from fleet_core.profile import Profile
 
@@ -30,12 +30,17 @@ OMIT = (
 
 
 def build_bundle(
-    profile: Profile, python: str = "3.11", out: Path = Path(), version: str | None = None
+    profile: Profile,
+    python: str = "3.11",
+    out: Path = Path(),
+    version: str | None = None,
+    additions: Sequence[str] = (),
 ) -> Path:
     """Writes `wayside-VERSION-PROFILE-pyPYTHON.pyz` into the folder `out`, and returns its path.
 
     `python3 BUNDLE.pyz SLOT` installs it: see `installer`. Downloads are cached, and the same inputs give the same
-    bytes. `version` names the release, and is by default that of this Wayside.
+    bytes. `version` names the release, and is by default that of this Wayside. `additions` are plug-ins' wheel
+    files and Wayside's extras.
     """
     if python not in PYTHONS:
         raise InputError(f"no bundle for Python {python}. Choose {' or '.join(PYTHONS)}")
@@ -46,7 +51,10 @@ def build_bundle(
     path = out / f"wayside-{version}-{profile.name}-py{python}.pyz"
     try:
         out.mkdir(parents=True, exist_ok=True)
-        wheels = fetch_wheels(pinned_versions(profile.architecture, python), profile.architecture, python)
+        more = [line for one in additions for line in requirements_of(one, profile.architecture)]
+        pins = pinned_versions(profile.architecture, python, more)
+        plug_ins = [Path(one) for one in additions if one.endswith(".whl")]
+        wheels = fetch_wheels(pins, profile.architecture, python) + plug_ins
         with tempfile.TemporaryDirectory() as scratch:
             pack([*wheels, own_wheel(Path(scratch), version)], profile, python, version, path)
     except OSError as error:

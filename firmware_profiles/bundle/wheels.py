@@ -8,6 +8,7 @@ import sys
 import tempfile
 import tomllib
 import zipfile
+from collections.abc import Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -28,16 +29,27 @@ def cache_folder() -> Path:
     return Path(os.environ.get("WAYSIDE_CACHE") or platformdirs.user_cache_path("wayside")) / "bundles"
 
 
-def pinned_versions(architecture: str, python: str) -> dict[str, str]:
-    """All that the `agent` extra needs on the board, so that a fleet runs what its operator has tried."""
+def pinned_versions(architecture: str, python: str, more: Sequence[str] = ()) -> dict[str, str]:
+    """All that the `agent` extra and `more` requirements need on the board, as the operator has tried them."""
     board = {"platform_machine": architecture, "platform_system": "Linux", "sys_platform": "linux"}
     board |= {"os_name": "posix", "python_version": python, "python_full_version": f"{python}.0"}
     pins: dict[str, str] = {}
-    wanted, seen = [("wayside", ""), ("wayside", "agent")], set()
+
+    def needed_by(lines: Iterable[str], extra: str) -> list[tuple[str, str]]:
+        return [
+            (canonicalize_name(needed.name), one)
+            for needed in map(Requirement, lines)
+            if needed.marker is None or needed.marker.evaluate(board | {"extra": extra})
+            for one in ("", *needed.extras)
+        ]
+
+    wanted, seen = needed_by(["wayside[agent]", *more], ""), set()
     while wanted:
         name, extra = step = wanted.pop()
         if step in seen or name in UNUSED:
             continue
+        if name == "torch":
+            raise InputError("a plug-in or extra needs torch, which no device runs. Make it optional there")
         seen.add(step)
         try:
             lines = _own_requirements() if name == "wayside" else metadata.requires(name) or []
@@ -45,13 +57,29 @@ def pinned_versions(architecture: str, python: str) -> dict[str, str]:
         except metadata.PackageNotFoundError:
             raise InputError(
                 f"{name} is not installed, and a bundle takes the versions installed here. "
-                "Install the flash extra: pip install '.[flash]'"
+                "Install it, or the flash extra: pip install '.[flash]'"
             ) from None
-        for needed in map(Requirement, lines):
-            if needed.marker is None or needed.marker.evaluate(board | {"extra": extra}):
-                wanted += [(canonicalize_name(needed.name), one) for one in ("", *needed.extras)]
+        wanted += needed_by(lines, extra)
     del pins["wayside"]
     return dict(sorted(pins.items()))
+
+
+def requirements_of(addition: str, architecture: str) -> list[str]:
+    """Of a plug-in's wheel file, or of one of Wayside's extras."""
+    if not addition.endswith(".whl"):
+        if not any(f"extra == '{addition}'" in line.replace('"', "'") for line in _own_requirements()):
+            raise InputError(f"--with {addition}: neither a .whl file nor one of Wayside's extras")
+        return [f"wayside[{addition}]"]
+    try:
+        platforms = {tag.platform for tag in parse_wheel_filename(Path(addition).name)[3]}
+        with zipfile.ZipFile(addition) as wheel:
+            (info,) = (one for one in zipfile.Path(wheel).iterdir() if one.name.endswith(".dist-info"))
+            lines = metadata.PathDistribution(info).requires or []  # type: ignore[arg-type]
+    except (OSError, ValueError, zipfile.BadZipFile):
+        raise InputError(f"{addition}: not a wheel. Make one with `pip wheel --no-deps FOLDER`") from None
+    if not any(one == "any" or one.endswith(architecture) for one in platforms):
+        raise InputError(f"{addition}: it was not built for {architecture}. Build it for the board")
+    return lines
 
 
 def fetch_wheels(pins: dict[str, str], architecture: str, python: str) -> list[Path]:
@@ -72,6 +100,7 @@ def own_wheel(folder: Path, version: str) -> Path:
         for package in PACKAGES
         for path in sorted((SOURCE / package).rglob("*"))
         if path.is_file() and "__pycache__" not in path.parts and not path.name.startswith(".")
+        if not path.is_relative_to(SOURCE / "edge_agent/phone")
     }
     info = f"wayside-{version}.dist-info"
     files[f"{info}/METADATA"] = f"Metadata-Version: 2.1\nName: wayside\nVersion: {version}\n".encode()

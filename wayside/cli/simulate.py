@@ -10,10 +10,10 @@ from wayside.cli.options import ManyValues, Overrides
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the artifact and the reports go.")]
 Devices = Annotated[
-    int | None, typer.Option(metavar="N", help="How many devices share the sensors.  [default: 8]")
+    int | None, typer.Option(metavar="N", help="How many share the records.  [default: 8, or one a person]")
 ]
 Predictions = Annotated[
-    Path | None, typer.Option(metavar="FILE.csv", help="Also write the test forecasts here.")
+    Path | None, typer.Option(metavar="FILE.csv", help="Also write the test predictions here.")
 ]
 
 
@@ -26,9 +26,11 @@ def simulate(
     job: Annotated[
         Path | None, typer.Argument(metavar="[JOB.toml]", help="Settings. Flags override them.")
     ] = None,
-    task: Annotated[str | None, typer.Option(help="What to train.  [default: traffic]")] = None,
+    task: Annotated[
+        str | None, typer.Option(help="What to train: a name, or your own file.py.  [default: traffic]")
+    ] = None,
     data: Annotated[
-        list[str] | None, typer.Option(metavar="PATH...", help="Files or folders of readings.")
+        list[str] | None, typer.Option(metavar="PATH...", help="Files or folders of records.")
     ] = None,
     graph: Annotated[
         str | None, typer.Option(metavar="FILE", help="Weights, distances, edges or positions.")
