@@ -21,7 +21,8 @@ class Pacing:
     def __init__(self, job: Job, count: int) -> None:
         self._job = job
         privacy = job.privacy
-        self.clip = privacy.example_clip if privacy.unit == "subject" else FIRST_CLIP * math.sqrt(count)
+        first = privacy.clip or FIRST_CLIP * math.sqrt(count)
+        self.clip = privacy.example_clip if privacy.unit == "subject" else first
         self.usual_clip = self.clip
         self.spent: defaultdict[str, float] = defaultdict(float)  # rho, on updates
         self._total = _total_rho(job)
@@ -34,6 +35,8 @@ class Pacing:
 
     def adapt_clip(self, clipped_share: float, round_: int) -> None:
         """Moves toward the job's quantile (Andrew et al. 2021): fast at first, as the start is a guess."""
+        if self._job.privacy.clip:
+            return
         excess = min(max(clipped_share, 0.0), 1.0) - (1 - self._job.privacy.clip_quantile)
         pace = 0.3 if self._job.privacy.noised else max(1 / (1 + round_ / 3), 0.3)
         self.clip = min(max(self.clip * math.exp(pace * excess), 1e-6), 1e12)

@@ -81,7 +81,8 @@ class Crowd(Learner):
             if self.job.privacy.unit == "subject":
                 clip(update, self.job.privacy.example_clip)
             total += update
-        return total if self.job.privacy.unit == "subject" else total / np.float32(len(self.members))
+        summed = self.job.privacy.unit == "subject" or all(one.additive for one in self.members.values())
+        return total if summed else total / np.float32(len(self.members))
 
     def score(self, weights: Floats, examples: int | None = None) -> Score | None:
         shared, asked = weights[: self.shared], list(self.members.values())[:examples]

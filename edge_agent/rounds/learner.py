@@ -22,6 +22,8 @@ PERSONAL_STAGES = 4  # fine-tuning keeps the best of this many stops
 class Learner:
     """Its methods run one at a time, away from the thread that answers the network."""
 
+    additive = False  # whether several people's updates add up, as gradients of a likelihood do
+
     def __init__(
         self, job: Job, engine: Engine, weights: Floats, data: LocalData, rng: np.random.Generator
     ) -> None:

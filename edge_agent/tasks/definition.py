@@ -72,6 +72,10 @@ class Task(ABC, Generic[S, R]):
     def prepare(self, records: R, context: Context[S]) -> Examples:
         """One person's examples. Raises InputError if the artifact does not fit them."""
 
+    def defaults_for(self, job: Job) -> Mapping[str, Any]:
+        """Further defaults that depend on the rest of the job, such as its model or whether it has noise."""
+        return {}
+
     def model_options(self, settings: S, dataset: Dataset[R] | None) -> Mapping[str, Any]:
         """Arguments for the model's builder. They reach every device, so a live job is given no data set."""
         return {}

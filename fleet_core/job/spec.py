@@ -51,7 +51,7 @@ class Server(Settings, frozen=True):
 
 class Compression(Settings, frozen=True):
     keep: Share = 0.5  # of the weights, in each upload
-    upload_bits: Annotated[int, Meta(ge=2, le=16)] = 4  # per value, before the sum's headroom
+    upload_bits: Annotated[int, Meta(ge=2, le=24)] = 4  # per value, before the sum's headroom
     download_bits: Annotated[int, Meta(ge=2, le=16)] = 3
     residual_decay: Fraction = 0.3  # of what was pruned and is carried to the next round
 
@@ -64,6 +64,7 @@ class Privacy(Settings, frozen=True):
     cohort: Annotated[int, Meta(ge=LEAST_COHORT, le=65_535)] = 4  # least size wanted
     neighbours: Annotated[int, Meta(ge=2, le=254)] | None = None  # None: by the cohort's size
     hostile_share: Annotated[float, Meta(ge=0, le=0.3)] = 0.1  # of members, who may withhold their noise
+    clip: Annotated[float, Meta(ge=1e-6, le=1e9)] | None = None  # on an update's norm. None: it adapts
     clip_quantile: Share = 0.7  # of updates that the clip leaves whole
     subjects: Annotated[int, Meta(ge=1, le=4096)] = 64  # with unit = "subject", the most on one device
     example_clip: Rate = 1.0  # with unit = "subject", the bound on each example's gradient

@@ -44,6 +44,7 @@ def compose(outcomes: Sequence[Outcome], occasion: Occasion) -> tuple[PeopleRepo
     simulation, federation, found = first.simulation, first.federation, _findings(first)
     metric, baselines = simulation.definition.headline, dict(first.metrics)
     served, shared = baselines.pop(SERVED), baselines.pop(SHARED)
+    metric = metric if metric in served else next(iter(served))
     for name, metrics in found.baselines.items():
         baselines[name] = {**baselines.get(name, {}), **metrics}
     held = [len(result.people) for result in federation.results]

@@ -71,7 +71,9 @@ def load_for_task(base: type[S], path: Path | None, overrides: Sequence[str], fl
     if kind is base:
         return load_settings(base, path, overrides, {**flags, "task": source})
     task = kind.definition
-    return load_settings(kind, path, overrides, {**flags, "task": task.name}, {**PERSONAL, **task.defaults})
+    flags, defaults = {**flags, "task": task.name}, {**PERSONAL, **task.defaults}
+    first = load_settings(kind, path, overrides, flags, defaults)
+    return load_settings(kind, path, overrides, flags, {**defaults, **task.defaults_for(first)})
 
 
 @cache
