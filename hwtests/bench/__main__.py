@@ -8,10 +8,8 @@ from typing import Annotated
 
 import msgspec
 import typer
-from rich.console import Console
-from rich.table import Table
 
-from hwtests.bench.row import Row
+from hwtests.bench.row import Row, show
 
 
 class Suite(StrEnum):
@@ -19,6 +17,8 @@ class Suite(StrEnum):
     KERNELS = "kernels"
     SECURE_SUM = "secure-sum"
     FOOTPRINT = "footprint"
+    ROUNDS = "rounds"
+    SCALE = "scale"
 
 
 def main(
@@ -27,12 +27,7 @@ def main(
     """Run a benchmark suite on one thread. A ratio above 1 means that Wayside is better."""
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     rows: list[Row] = list(importlib.import_module(f"hwtests.bench.{suite.name.lower()}").run())
-    table = Table("name", "unit", "ours", "peer", "peer name", "ratio")
-    for row in rows:
-        table.add_row(
-            row.name, row.unit, f"{row.ours:.4g}", f"{row.peer:.4g}", row.peer_name, f"{row.ratio:.2f}"
-        )
-    Console(width=130, markup=False).print(table)
+    show(rows)
     if json:
         json.write_bytes(msgspec.json.format(msgspec.json.encode(rows)))
 

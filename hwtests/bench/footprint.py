@@ -11,29 +11,23 @@ import subprocess
 import sys
 import tempfile
 import time
-import venv
 from collections.abc import Iterable, Sequence
-from importlib import metadata
 from pathlib import Path
 
 from firmware_profiles import load_profile
 from firmware_profiles.bundle.build import build_bundle
 from fleet_core.artifact.folder import save_artifact
+from hwtests.bench.environments import PEERS, QUIET_FLOWER, ROOT, environment, flower_with_torch
 from hwtests.bench.row import Row, cost_row
-from hwtests.bench.secure_sum import QUIET_FLOWER, ROOT
 from model_export.catalog import build_artifact
 
 SENSORS, STARTS = 28, 9
 PEER = "Flower client, CPU torch"
-ENVIRONMENTS = ROOT / "build/footprint"
-PEERS = ROOT / "hwtests/peers"
 
 
 def run() -> Iterable[Row]:
-    peer = _environment(
-        "flower", "-r", str(PEERS / "requirements.txt"), f"torch=={metadata.version('torch')}"
-    )
-    plain = _environment("agent", "-c", str(ROOT / "constraints.txt"), f"{ROOT}[agent]")
+    peer = flower_with_torch()
+    plain = environment("agent", "-c", str(ROOT / "constraints.txt"), f"{ROOT}[agent]")
     with tempfile.TemporaryDirectory() as scratch:
         slot, artifact = Path(scratch, "slot"), Path(scratch, "artifact")
         bundle = build_bundle(load_profile(), "{}.{}".format(*sys.version_info), Path(scratch))
@@ -58,28 +52,16 @@ def _size(name: str, ours: Path, peer: Path, bytecode: bool) -> Row:
     return cost_row(name, "MiB", installed_mib(ours, bytecode), installed_mib(peer, bytecode), PEER)
 
 
-def _environment(name: str, *requirements: str) -> Path:
-    """With no pip of its own. It is kept between runs: remove it after changing a pinned version."""
-    folder = ENVIRONMENTS / name
-    venv.create(folder, symlinks=True)
-    command = [sys.executable, "-m", "pip", "--python", str(folder / "bin/python"), "install", "-qq"]
-    if subprocess.run([*command, *requirements], check=False).returncode:
-        sys.exit(
-            f"pip could not install {' '.join(requirements)}. For a +cpu torch, it needs PyTorch's index"
-        )
-    return folder
-
-
 def _starts(ours: Sequence[str | Path], theirs: Sequence[str | Path], scratch: str) -> Iterable[Row]:
     """Medians, taken in turn. The first start of each only fills the page cache."""
-    environment = os.environ | QUIET_FLOWER | {"FLWR_HOME": scratch}
-    turns = [[_start(command, environment) for command in (ours, theirs)] for _ in range(STARTS + 1)][1:]
+    variables = os.environ | QUIET_FLOWER | {"FLWR_HOME": scratch}
+    turns = [[_start(command, variables) for command in (ours, theirs)] for _ in range(STARTS + 1)][1:]
     for index, unit in enumerate(("s", "CPU s")):
         mine, peer = (statistics.median(turn[side][index] for turn in turns) for side in (0, 1))
         yield cost_row("start to first training step", unit, mine, peer, PEER)
 
 
-def _start(command: Sequence[str | Path], environment: dict[str, str]) -> tuple[float, float]:
+def _start(command: Sequence[str | Path], variables: dict[str, str]) -> tuple[float, float]:
     """Seconds on the clock and of CPU. Both scripts leave the moment that their step is done."""
 
     def cpu_s() -> float:
@@ -87,5 +69,5 @@ def _start(command: Sequence[str | Path], environment: dict[str, str]) -> tuple[
         return usage.ru_utime + usage.ru_stime
 
     started, spent = time.perf_counter(), cpu_s()
-    subprocess.run(command, env=environment, check=True)
+    subprocess.run(command, env=variables, check=True)
     return time.perf_counter() - started, cpu_s() - spent

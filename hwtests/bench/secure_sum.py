@@ -11,7 +11,6 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,17 +26,12 @@ from fleet_core.protocol import messages as m
 from fleet_core.protocol.endpoint import Endpoint
 from fleet_core.secure_sum.graph import threshold_for
 from fleet_core.secure_sum.member import Member
+from hwtests.bench.environments import QUIET_FLOWER, ROOT
 from hwtests.bench.row import Row, cost_row
 
 DEVICES, WEIGHTS, NEIGHBOURS, TURNS = 100, 100_000, 10, 3
 JOB = Job(compression=Compression(keep=1, upload_bits=8), privacy=Privacy(neighbours=NEIGHBOURS))
-ROOT = Path(__file__).parents[2]
 PEER_PYTHON = ROOT / ".venv-peers/bin/python"
-QUIET_FLOWER = {
-    "FLWR_TELEMETRY_ENABLED": "0",
-    "FLWR_DISABLE_UPDATE_CHECK": "1",
-    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
-}
 
 
 class Party:
