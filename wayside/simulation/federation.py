@@ -4,7 +4,7 @@ import contextlib
 import math
 import secrets
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from typing import Any, Generic, Literal, TypeVar
@@ -25,6 +25,7 @@ from fleet_core.protocol.endpoint import Endpoint
 from fleet_core.transport.mqtt import Broker, Station, Switchboard
 from wayside.simulation.broker import embedded_broker
 from wayside.simulation.records import JOB_ID, Assignment, Result, Site
+from wayside.simulation.regions import place_devices
 from wayside.simulation.settings import Simulation
 from wayside.simulation.stream.summary import StreamReport
 from wayside.simulation.trunk import Trunk, lay_pipe
@@ -67,11 +68,13 @@ def federate(
     lines: list[Connection],
     watch: Callable[[JobEvent], None],
     detour: Callable[[Broker], Broker] | None = None,
+    regions: Callable[[Sequence[str]], Mapping[str, str]] | None = None,
 ) -> Federation[Any]:
-    """`form_sites` is given the fleet's name, which the devices' identities carry."""
+    """`form_sites` is given the fleet's name, which the devices' identities carry. `regions` places the names."""
     identity = Identity(secrets.token_hex(2), COORDINATOR)
     sites = form_sites(identity.fleet)
-    hostile = frozenset(simulation.faults.choose([one.identity.name for one in sites], simulation.seed))
+    names = [one.identity.name for one in sites]
+    hostile = frozenset(simulation.faults.choose(names, simulation.seed))
     events: list[JobEvent] = []
 
     def record(event: JobEvent) -> None:
@@ -81,6 +84,7 @@ def federate(
     piped, lines = len(sites) > CROWD and detour is None, lines[: len(sites)]
     job = _taking_turns(simulation.job(), math.ceil(len(sites) / len(lines))) if piped else simulation.job()
     run = JobRun(JOB_ID, job, artifact, record, expected=len(sites))
+    run.promotions.districts = regions(names) if regions else place_devices(job, names)
     fleet = Fleet(run)
     endpoint = Endpoint(identity, {one.identity.name: one.identity.public_key for one in sites}, fleet)
     results: dict[str, Result] = {}
@@ -109,7 +113,7 @@ def federate(
                 while line.poll():
                     result = _hear(line)
                     results[result.name] = result
-    ordered = [results[one.identity.name] for one in sites]
+    ordered = [results[name] for name in names]
     dropped = sum((result.dropped for result in ordered), endpoint.dropped)
     return Federation(
         run,

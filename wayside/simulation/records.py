@@ -43,7 +43,7 @@ class Site(ABC):
 class Assignment:
     simulation: Simulation  # first, since unpickling it loads a user's task, whose classes the sites may hold
     artifact: Artifact
-    broker: Broker
+    broker: Broker | None  # None: frames go over a pipe
     coordinator_key: bytes
     sites: Sequence[Site]
     hostile: frozenset[str] = frozenset()

@@ -78,7 +78,7 @@ class Trunk(Executor):
         until = time.monotonic() + STINT_S
         while self._chores and time.monotonic() < until:
             owner, future, work = self._chores.popleft()
-            _run(work, future)
+            carry_out(work, future)
             self._due.update([owner] if owner else self._endpoints)
         self._poll(time.monotonic())
         if self._chores:
@@ -131,7 +131,7 @@ def take_pipe(line: Connection) -> Connection:
     return Connection(recv_handle(line))
 
 
-def _run(work: Callable[[], T], future: Future[T]) -> None:
+def carry_out(work: Callable[[], T], future: Future[T]) -> None:
     if future.set_running_or_notify_cancel():
         try:
             future.set_result(work())
