@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
+from coordinator.phones.names import PHONES, is_phone
 from coordinator.rounds.run import JobRun
 from fleet_core.errors import ProtocolError
 from fleet_core.protocol import messages as m
@@ -26,6 +27,8 @@ class Fleet:
                 self.post(run.connected(peer))
 
     def aims_at(self, run: JobRun, peer: str) -> bool:
+        if is_phone(peer):  # anyone can enrol one, so a job must ask for them
+            return PHONES in run.tags
         return not run.tags or not run.tags.isdisjoint(self.tags.get(peer, ()))
 
     def runs_for(self, peer: str) -> list[JobRun]:

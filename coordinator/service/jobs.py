@@ -8,6 +8,7 @@ import numpy as np
 
 from coordinator.api.requests import Alarm, Plan, Submission
 from coordinator.home.settings import CoordinatorSettings
+from coordinator.phones.names import PHONES, check_fit_for_phones
 from coordinator.rounds import checkpoint
 from coordinator.rounds.events import Finished
 from coordinator.rounds.fleet import Fleet
@@ -148,7 +149,11 @@ class Jobs:
             raise InputError(
                 f"an upload could pass {limits.message_mib} MiB. Lower compression.keep, or raise limits.message_mib"
             )
-        self._check_known("tag", plan.tags, {tag for tags in self._registry.tags.values() for tag in tags})
+        known = {tag for tags in self._registry.tags.values() for tag in tags}
+        if PHONES in plan.tags and self._settings.phones.enrolment != "off":
+            check_fit_for_phones(job)
+            known.add(PHONES)  # the job may come before the first phone
+        self._check_known("tag", plan.tags, known)
         running = [row for row in self.rows.values() if row.state == "running"]
         if twin := next((row for row in running if row.plan.name == plan.name), None):
             raise Conflict(
@@ -172,6 +177,7 @@ class Jobs:
             and later.plan.job.task == row.plan.job.task
             and (later.served or not row.served)
             and (not later.plan.tags or (row.plan.tags and set(row.plan.tags) <= set(later.plan.tags)))
+            and (PHONES in later.plan.tags or PHONES not in row.plan.tags)
             for later in self.rows.values()
         )
 

@@ -48,7 +48,7 @@ class Engine:
 
     def start(self, weights: Floats) -> TrainState:
         """A fresh optimizer on a copy of `weights`."""
-        own = self._checked(weights).copy()
+        own = self.checked(weights).copy()
         moments = 2 if self.manifest.optimizer == "adam" else 0
         return TrainState(own, tuple(np.zeros_like(own) for _ in range(moments)))
 
@@ -67,7 +67,7 @@ class Engine:
         `proximal` pulls the shared weights toward `anchor`, as in FedProx; the loss leaves that term out.
         `seed` fixes the dropout masks, which still differ from step to step.
         """
-        arrays, count = self._arrays(examples, self.manifest.ports)
+        arrays, count = self.arrays(examples, self.manifest.ports)
         if not 1 <= batch_size <= count:
             raise InputError(
                 f"cannot take batches of {batch_size} from {count} examples. Lower the batch size"
@@ -93,7 +93,7 @@ class Engine:
             feeds["step_numbers"] = np.arange(state.steps + 1, state.steps + taken + 1, dtype=np.float64)
             if stream:
                 feeds["draws"] = _draw(stream, taken, draws)
-            *updated, losses = self._run("step", feeds, bool(proximal))
+            *updated, losses = self.run("step", feeds, bool(proximal))
             for vector, new in zip(vectors, updated, strict=True):
                 vector[:] = new
             state.steps += taken
@@ -102,12 +102,12 @@ class Engine:
 
     def predict(self, weights: Floats, batch: Batch) -> Floats:
         """The model's output for each example, with dropout off."""
-        arrays, count = self._arrays(batch, self.manifest.inputs)
-        feeds: Feeds = {"weights": self._checked(weights)}
+        arrays, count = self.arrays(batch, self.manifest.inputs)
+        feeds: Feeds = {"weights": self.checked(weights)}
         predictions = np.empty((count, *self.manifest.output.shape), np.float32)
         for first in range(0, count, EXAMPLES_PER_CALL):
             rows = slice(first, first + EXAMPLES_PER_CALL)
-            predictions[rows] = self._run("infer", feeds | {name: arrays[name][rows] for name in arrays})[0]
+            predictions[rows] = self.run("infer", feeds | {name: arrays[name][rows] for name in arrays})[0]
         return predictions
 
     def clipped_gradient(self, weights: Floats, examples: Batch, clip: float, seed: Seed = None) -> Floats:
@@ -119,8 +119,8 @@ class Engine:
             raise InputError(f"{self.manifest.name} has no per-example step. Export it with --per-example")
         if not 0 < clip < math.inf:
             raise InputError(f"the clipping norm must be positive and finite, not {clip}")
-        arrays, count = self._arrays(examples, self.manifest.ports)
-        feeds: Feeds = {"weights": self._checked(weights), "clip": np.array(clip, np.float32)}
+        arrays, count = self.arrays(examples, self.manifest.ports)
+        feeds: Feeds = {"weights": self.checked(weights), "clip": np.array(clip, np.float32)}
         draws = self.manifest.draws.at(1)
         stream = _stream(seed, 0) if draws else None
         total, most = np.zeros(self._shared, np.float32), _rows_per_call(EXAMPLES_PER_CALL, draws)
@@ -128,10 +128,10 @@ class Engine:
             feeds |= {name: array[first : first + most, None] for name, array in arrays.items()}
             if stream:
                 feeds["draws"] = _draw(stream, min(most, count - first), draws)
-            total += self._run("clipped", feeds)[0]
+            total += self.run("clipped", feeds)[0]
         return total
 
-    def _run(self, graph: GraphName, feeds: Feeds, proximal: bool = False) -> list[NDArray[Any]]:
+    def run(self, graph: GraphName, feeds: Feeds, proximal: bool = False) -> list[NDArray[Any]]:
         try:
             if (graph, proximal) not in self._sessions:
                 with self._opening[graph]:
@@ -144,12 +144,12 @@ class Engine:
                 f"{self.manifest.name}: its {graph} graph failed. Check that it fits this data: {error}"
             ) from None
 
-    def _checked(self, weights: Floats) -> Floats:
+    def checked(self, weights: Floats) -> Floats:
         if weights.shape != (self.manifest.size,):
             raise InputError(f"{self.manifest.name} has {self.manifest.size} weights, not {weights.shape}")
         return np.ascontiguousarray(weights, np.float32)
 
-    def _arrays(self, batch: Batch, ports: Sequence[Port]) -> tuple[Feeds, int]:
+    def arrays(self, batch: Batch, ports: Sequence[Port]) -> tuple[Feeds, int]:
         """The ports' arrays under their names in the graph, and the number of examples."""
         arrays: Feeds = {}
         for port in ports:
@@ -168,6 +168,10 @@ class Engine:
                 )
             arrays[port.feed] = np.ascontiguousarray(array, port.dtype)
         return arrays, len(arrays[ports[0].feed])
+
+
+def dropout_draws(seed: Seed, count: int) -> NDArray[np.uint16]:
+    return _draw(_stream(seed, 0), 1, count).ravel()
 
 
 def _rows_per_call(most: int, draws: int) -> int:

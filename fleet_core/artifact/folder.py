@@ -6,7 +6,6 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
 
 import msgspec
 import numpy as np
@@ -18,13 +17,13 @@ from fleet_core.errors import InputError
 
 MANIFEST_FILE = "manifest.json"
 WEIGHTS_FILE = "weights.f32"
-GRAPH_FILES: dict[str, GraphName] = {f"{name}.onnx": name for name in get_args(GraphName)}
+_OPTIONAL_GRAPHS = ("clipped.onnx", "update.onnx", "stage[0-9]*-*.onnx")
 
 
 @dataclass(frozen=True, eq=False)
 class Artifact:
     manifest: Manifest
-    graphs: Mapping[GraphName, bytes]  # ONNX files: "step", "infer" and, on request, "clipped"
+    graphs: Mapping[GraphName, bytes]  # ONNX files: "step", "infer", any stages and, on request, "clipped"
     weights: Floats  # (manifest.size,)
 
     def __post_init__(self) -> None:
@@ -32,6 +31,8 @@ class Artifact:
             raise ValueError(f"it has {self.weights.size} weights, and its manifest {self.manifest.size}")
         if not {"step", "infer"} <= self.graphs.keys():
             raise ValueError("it lacks the step graph or the inference graph")
+        if odd := (self.graphs.keys() - {"clipped"}) ^ set(self.manifest.graph_names):
+            raise ValueError(f"its graphs and its manifest disagree on {min(odd)[:40]!r}")
 
 
 def screen_artifact(artifact: Artifact) -> Artifact:
@@ -48,7 +49,7 @@ def screen_artifact(artifact: Artifact) -> Artifact:
 
 def save_artifact(artifact: Artifact, folder: Path) -> None:
     """Writes the folder. An earlier artifact there is replaced only once every new file is on disk."""
-    files = {file: artifact.graphs[name] for file, name in GRAPH_FILES.items() if name in artifact.graphs}
+    files = {f"{name}.onnx": graph for name, graph in artifact.graphs.items()}
     files[WEIGHTS_FILE] = artifact.weights.astype("<f4").tobytes()
     hashes = {file: hashlib.sha256(content).hexdigest() for file, content in files.items()}
     manifest = msgspec.structs.replace(artifact.manifest, files=hashes)
@@ -67,8 +68,9 @@ def save_artifact(artifact: Artifact, folder: Path) -> None:
         finally:
             for draft in drafts.values():
                 draft.unlink(missing_ok=True)
-        for file in GRAPH_FILES.keys() - files:
-            (folder / file).unlink(missing_ok=True)
+        for stale in [path for kind in _OPTIONAL_GRAPHS for path in folder.glob(kind)]:
+            if stale.name not in files:
+                stale.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"{folder}: cannot write there ({error.strerror}). Choose another folder") from None
 
@@ -78,9 +80,9 @@ def load_artifact(folder: Path) -> Artifact:
         manifest = parse_manifest((folder / MANIFEST_FILE).read_bytes())
         weights = np.frombuffer(_read(folder, WEIGHTS_FILE, manifest), "<f4").astype(np.float32)
         graphs = {
-            name: _read(folder, file, manifest)
-            for file, name in GRAPH_FILES.items()
-            if file in manifest.files
+            name: _read(folder, f"{name}.onnx", manifest)
+            for name in (*manifest.graph_names, "clipped")
+            if f"{name}.onnx" in manifest.files
         }
         return screen_artifact(Artifact(msgspec.structs.replace(manifest, files={}), graphs, weights))
     except OSError as error:

@@ -1,16 +1,20 @@
 """The manifest: what an artifact's weights and graphs mean. It is the contract between exporter and task."""
 
 import math
-from typing import Annotated, Literal
+from typing import Literal
 
 import msgspec
 
-FORMAT = 1
+from fleet_core.artifact.ports import Count, Shape
+from fleet_core.artifact.ports import Demand as Demand
+from fleet_core.artifact.ports import ElementType as ElementType
+from fleet_core.artifact.ports import Port as Port
+from fleet_core.artifact.staging import Staging
 
-GraphName = Literal["step", "infer", "clipped"]
-ElementType = Literal["float32", "float64", "int64", "int32", "int16", "int8", "uint8", "bool"]
-Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 48)]
-Shape = Annotated[tuple[Annotated[int, msgspec.Meta(ge=0, lt=1 << 31)], ...], msgspec.Meta(max_length=16)]
+PLAIN_FORMAT = 1  # a model without stages is still written so, and older agents run it
+FORMAT = 2
+
+GraphName = str  # "step", "infer", "clipped", or one that a staged model's plan calls for
 
 
 class Span(msgspec.Struct, frozen=True):
@@ -34,31 +38,8 @@ class Span(msgspec.Struct, frozen=True):
         return slice(self.offset, self.offset + self.size)
 
 
-class Port(msgspec.Struct, frozen=True):
-    """An array that goes into or comes out of the model. `shape` is that of one example."""
-
-    name: str
-    dtype: ElementType
-    shape: Shape
-
-    @property
-    def feed(self) -> str:
-        """Its name among a graph's inputs, where it cannot clash with the optimizer's."""
-        return f"batch.{self.name}"
-
-
-class Demand(msgspec.Struct, frozen=True):
-    """An amount that grows with the number of examples in a step."""
-
-    fixed: Count = 0
-    per_example: Count = 0
-
-    def at(self, batch_size: int) -> int:
-        return self.fixed + self.per_example * batch_size
-
-
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
+    format: int = PLAIN_FORMAT
     name: str
     task: str | None = None
     settings: dict[str, int | float | str] = {}
@@ -70,6 +51,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     weight_decay: float = 0.0
     draws: Demand = Demand()  # random numbers that one step consumes, for dropout
     memory_bytes: Demand = Demand()  # the exporter's estimate for training, without the runtime itself
+    staging: Staging | None = None
     files: dict[str, str] = {}  # file name to SHA-256; filled in only in a folder's manifest.json
 
     def __post_init__(self) -> None:
@@ -85,6 +67,20 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         for named in (self.spans, self.ports):
             if len({item.name for item in named}) != len(named):
                 raise ValueError("spans and ports must have distinct names")
+        if self.staging:
+            self.staging.shapes(self.ports)
+            if any(at >= len(self.spans) for stage in self.staging.stages for at in stage.spans):
+                raise ValueError("a stage uses weights that the model lacks")
+
+    @property
+    def lockstep(self) -> bool:
+        """Whether devices form groups for it: it has stages, or its task asks for sums."""
+        return self.staging is not None or bool(self.settings.get("lockstep"))
+
+    @property
+    def graph_names(self) -> list[GraphName]:
+        """The graphs that it must have. A "clipped" one is optional."""
+        return ["step", "infer", *(self.staging.graph_names() if self.staging else [])]
 
     @property
     def size(self) -> int:

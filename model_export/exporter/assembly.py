@@ -10,15 +10,17 @@ import torch
 from torch import Tensor
 
 from fleet_core.artifact.folder import Artifact
-from fleet_core.artifact.manifest import Demand, GraphName, Manifest
+from fleet_core.artifact.manifest import FORMAT, PLAIN_FORMAT, Demand, GraphName, Manifest
 from fleet_core.errors import InputError
 from model_export.exporter.batching import Program, trace_program, trace_sizes
 from model_export.exporter.checking import check_artifact, clips_alike
 from model_export.exporter.clipping import factored_graph, scanned_graph
 from model_export.exporter.graphs import inference_graph, step_graph
+from model_export.exporter.staging import export_stages
 from model_export.exporter.subject import Subject
 from model_export.exporter.tracing import trace
 from model_export.recipe import Recipe
+from model_export.stages import Staged
 
 # The weights and two moments, each held by the caller, cut into blocks, twice in the scan, and joined.
 _STATE_COPIES = 15
@@ -39,8 +41,12 @@ def export(recipe: Recipe, name: str, *, per_example: bool = False) -> Artifact:
         }
         if per_example:
             graphs["clipped"] = _clipped_graph(subject, gradient)
+        staging, stage_graphs = export_stages(subject) if isinstance(recipe.module, Staged) else (None, {})
+        graphs |= stage_graphs
         state_bytes = _STATE_COPIES * subject.weights.nbytes + sum(map(len, graphs.values()))
         manifest = Manifest(
+            format=FORMAT if staging else PLAIN_FORMAT,
+            staging=staging,
             name=name,
             task=recipe.task,
             settings=dict(recipe.settings),
@@ -65,6 +71,8 @@ def fingerprint(recipe: Recipe, name: str) -> str:
         described = (subject.spans, subject.inputs, subject.targets, recipe.task, dict(recipe.settings))
         digest = hashlib.sha256(repr((described, recipe.optimizer, recipe.weight_decay)).encode())
         digest.update(subject.weights.tobytes())
+        if isinstance(recipe.module, Staged):
+            digest.update(repr(recipe.module.plan).encode())
         for function in (_loss_and_gradients, _prediction):
             for size in trace_sizes(subject):
                 digest.update(trace(subject, partial(function, subject), size).digest())

@@ -15,6 +15,7 @@ from torch import Tensor
 from fleet_core.arrays import Floats
 from fleet_core.artifact.folder import Artifact
 from fleet_core.artifact.manifest import GraphName, Port
+from fleet_core.artifact.passes import Walk, alone
 from fleet_core.artifact.runtime import RUNTIME_ERRORS, Session, open_session
 from fleet_core.errors import InputError
 from model_export.exporter.decompositions import normal_like
@@ -89,6 +90,8 @@ class _Trial:
             )
         self._check_step(sessions["step"])
         self._check_inference(sessions["infer"])
+        if self.manifest.staging:
+            self._check_stages(sessions)
         if lone and "clipped" in sessions:
             self._check_clipped(sessions["clipped"])
 
@@ -128,6 +131,17 @@ class _Trial:
         (prediction,) = session.run(None, self._feeds(self.manifest.inputs))
         expected = self.subject.predict(self.parameters, [one.clone() for one in self.batch]).detach().numpy()
         self._compare("the prediction", prediction.ravel(), expected.ravel(), 1e-6)
+
+    def _check_stages(self, sessions: Mapping[GraphName, Session]) -> None:
+        """A group of one takes every stage forward and back."""
+        walk = Walk(self.manifest, lambda name, feeds: sessions[name].run(None, feeds), alone, True, True)
+        batch = {port.name: one.numpy() for port, one in zip(self.manifest.ports, self.batch, strict=True)}
+        tape = walk.forward(self.weights, batch, len(self.batch[0]), self.draws[0])
+        self._compare("the loss in stages", np.array(walk.loss(tape), np.float32), self.loss, 1e-5)
+        check_gradient(self.subject, walk.backward(tape, gain=1), self.gradient, _ADVICE)
+        prediction = walk.forward(self.weights, batch, tape.size, None).values[walk.staging.prediction]
+        (expected,) = sessions["infer"].run(None, self._feeds(self.manifest.inputs))
+        self._compare("the prediction in stages", prediction.ravel(), expected.ravel(), 1e-6)
 
     def _check_clipped(self, session: Session) -> None:
         shared = self.gradient[: self.manifest.shared]

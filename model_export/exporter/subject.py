@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -28,8 +29,8 @@ class Subject:
         self._examples = [tensor.detach() for tensor in (*recipe.inputs.values(), *recipe.targets.values())]
         self._check_recipe()
         self.example_count = len(self._examples[0])
-        self._module = copy.deepcopy(recipe.module)
-        for layer in self._module.modules():
+        self.module = copy.deepcopy(recipe.module)
+        for layer in self.module.modules():
             if isinstance(layer, torch.nn.Embedding):
                 layer.sparse = False  # the same gradient, in the only layout that ONNX has
         trained = self._trained()
@@ -45,6 +46,14 @@ class Subject:
         self.weights: Floats = np.concatenate([trained[s.name].detach().numpy().ravel() for s in self.spans])
         if not np.isfinite(self.weights).all():
             raise self.refusal("some initial weights are not finite. Initialize every parameter")
+
+    def part(self, spans: Sequence[Span], examples: Mapping[str, Tensor]) -> "Subject":
+        """What it takes to trace a function of only these weights, on other arrays."""
+        part, offsets = copy.copy(self), itertools.accumulate((span.size for span in spans), initial=0)
+        part.spans = tuple(Span(span.name, at, span.shape) for span, at in zip(spans, offsets, strict=False))
+        part.weights = np.concatenate([self.weights[:0], *(self.weights[span.place] for span in spans)])
+        part.ports, part._examples = self._ports(examples), [one.detach() for one in examples.values()]
+        return part
 
     def refusal(self, problem: str) -> InputError:
         return InputError(f"cannot export {self.name}: {problem}")
@@ -73,11 +82,9 @@ class Subject:
         return first.float()
 
     def _forward(self, parameters: Mapping[str, Tensor], batch: Sequence[Tensor], training: bool) -> Any:
-        self._module.train(training)
-        with _plain_kernels():
-            return torch.func.functional_call(
-                self._module, dict(parameters), tuple(batch[: len(self.inputs)])
-            )
+        self.module.train(training)
+        with plain_kernels():
+            return torch.func.functional_call(self.module, dict(parameters), tuple(batch[: len(self.inputs)]))
 
     def _ports(self, tensors: Mapping[str, Tensor]) -> tuple[Port, ...]:
         ports = []
@@ -105,7 +112,7 @@ class Subject:
     def _trained(self) -> dict[str, Tensor]:
         """The parameters that the loss depends on. A tied one appears once."""
         free = {
-            name: one for name, one in self._module.named_parameters() if one.requires_grad and one.numel()
+            name: one for name, one in self.module.named_parameters() if one.requires_grad and one.numel()
         }
         if odd := [name for name, one in free.items() if one.dtype != torch.float32]:
             raise self.refusal(f"parameter {odd[0]!r} is not float32. Call .float() on the module")
@@ -123,10 +130,10 @@ class Subject:
         return {name: free[name] for name, found in zip(free, gradients, strict=True) if found is not None}
 
     def _state(self) -> list[tuple[str, Tensor]]:
-        return [*self._module.named_buffers(), *self._module.named_parameters()]
+        return [*self.module.named_buffers(), *self.module.named_parameters()]
 
     def _lay_out(self, trained: Mapping[str, Tensor]) -> tuple[Span, ...]:
-        aliases = dict(self._module.named_parameters(remove_duplicate=False))
+        aliases = dict(self.module.named_parameters(remove_duplicate=False))
         personal: set[Tensor] = set()
         for prefix in self.recipe.personal:
             found = {one for name, one in aliases.items() if f"{name}.".startswith(f"{prefix}.")}
@@ -142,7 +149,7 @@ class Subject:
 
 
 @contextmanager
-def _plain_kernels() -> Iterator[None]:
+def plain_kernels() -> Iterator[None]:
     """Has PyTorch spell out attention and recurrence, where it would call one fused kernel."""
     mkldnn, fast_attention = torch._C._get_mkldnn_enabled(), torch.backends.mha.get_fastpath_enabled()
     torch._C._set_mkldnn_enabled(False)

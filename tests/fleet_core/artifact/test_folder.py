@@ -63,7 +63,7 @@ def test_a_damaged_or_missing_file_is_named(artifact, tmp_path, file):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda manifest: manifest.update(format=2, spans="new"), "format 2.*upgrade"),
+        (lambda manifest: manifest.update(format=3, spans="new"), "format 3.*upgrade"),
         (lambda manifest: manifest["spans"][1].update(offset=999), "starts at 999"),
         (lambda manifest: manifest["spans"][1].update(shape=[4]), "1003 weights"),
         (lambda manifest: manifest["spans"][1].update(name="head"), "distinct names"),
