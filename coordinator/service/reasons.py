@@ -48,10 +48,14 @@ def exclusion(service: Service, run: JobRun, name: str) -> str | None:
         return f"too few devices: {cohort_objection(least)}"
     if name in roster.pool and _updates(run) < LEAST_COHORT:
         return f"too few devices: its update waits for {LEAST_COHORT - _updates(run)} more"
-    if any(name in group for group in (roster.ready, roster.training, roster.pool, roster.had_turn)):
-        return None
     status = fleet.statuses.get(name)
-    return f"gate shut: {(status.why_not.get(run.job_id) if status else None) or 'it has not asked to train'}"
+    reason = status.why_not.get(run.job_id) if status else None
+    held_up = status and status.state == "paused" and reason  # as by heat, after it had asked to train
+    if name in roster.pool or (
+        not held_up and any(name in group for group in (roster.ready, roster.training, roster.had_turn))
+    ):
+        return None
+    return f"gate shut: {reason or 'it has not asked to train'}"
 
 
 def hold_up(service: Service, run: JobRun) -> str | None:

@@ -65,6 +65,7 @@ def test_it_stops_training_when_hot_and_resumes_only_when_cool(device, stand, fi
         try:
             device.show_temperature(heat.pause_c + 1)
             device.wait(too_hot, "it to notice the heat")
+            device.wait(lambda: "too hot" in (stand.client.device(device.name).why_not or ""), "the reason")
             before = summed(job())
             device.show_temperature((heat.pause_c + heat.resume_c) / 2)
             time.sleep(WATCH_S)
