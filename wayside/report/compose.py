@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from edge_agent.tasks.traffic.intervals import COVERAGE
 from fleet_core.arrays import Indices
 from fleet_core.artifact.manifest import Manifest
 from wayside.report.account import account
-from wayside.report.summary import DeviceReport, TrafficReport
+from wayside.report.summary import CongestionReport, DeviceReport, TrafficReport
 from wayside.report.traffic import Scored, pooled
 from wayside.simulation.federation import Federation
 from wayside.simulation.occasion import Occasion
@@ -45,5 +46,7 @@ def compose(
             name: errors.by_horizon() for name, errors in ({"test": scored.errors} | scored.baselines).items()
         },
         by_device=by_device,
+        congestion=CongestionReport(scored.congestion.definition, **scored.errors.detection()),
+        coverage=COVERAGE,
         stream=federation.stream,
     )

@@ -1,7 +1,7 @@
 """The figures of a run, as they stand in report.json."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -30,6 +30,13 @@ class DeviceReport(msgspec.Struct, frozen=True):
     trust: float | None
 
 
+class CongestionReport(msgspec.Struct, frozen=True):
+    definition: str
+    share: float  # of the test readings
+    precision: float
+    recall: float
+
+
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     task: str
@@ -41,6 +48,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     shared_weights: int
     bytes_up: int  # fleet totals of MQTT packets, with the artifact, keys, shares and signatures
     bytes_down: int
+    transport: Literal["mqtt", "pipes"] = "mqtt"  # between the processes; bytes count as MQTT sends them
     bytes_float32: int  # what the shared weights alone would take, both ways, for each device and round
     test: Metrics  # of what the devices serve
     test_shared_model: Metrics  # of the model in service, before personalization and fallback
@@ -72,6 +80,8 @@ class TrafficReport(Report, frozen=True, kw_only=True):
     unit: str
     by_horizon: dict[str, list[Metrics]]
     by_device: list[DeviceReport]
+    congestion: CongestionReport
+    coverage: float  # that the intervals aim at. `test` has what they reached
     stream: StreamReport | None = None
 
     def headline(self) -> str:

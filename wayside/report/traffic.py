@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from pathlib import Path
 
@@ -13,9 +13,11 @@ import pyarrow.compute as pc
 from edge_agent.intake.series import Series
 from edge_agent.tasks.traffic import HORIZON, Errors, Split, baselines
 from edge_agent.tasks.traffic.clock import WEEK_S
-from edge_agent.tasks.traffic.scoring import target_steps
+from edge_agent.tasks.traffic.congestion import Congestion
+from edge_agent.tasks.traffic.scoring import Band, target_steps
 from fleet_core.arrays import Floats, Indices
 from wayside.report.cells import cell
+from wayside.simulation.traffic.serving import Served
 
 
 @dataclass(frozen=True)
@@ -23,32 +25,40 @@ class Scored:
     series: Series
     origins: Indices
     forecast: Floats  # (origins, HORIZON, sensors)
+    band: Band
+    congestion: Congestion
     errors: Errors
     baselines: dict[str, Errors]
     by_device: list[tuple[Errors, Errors]]  # the forecast's and the last value's
 
 
 def score(
-    series: Series, columns: Sequence[Indices], forecasts: Sequence[Floats], trained: Mapping[str, Errors]
+    series: Series, columns: Sequence[Indices], served: Sequence[Served], trained: Mapping[str, Errors]
 ) -> Scored:
     """`trained` holds the baselines that needed training."""
     split = Split.of(len(series.values))
-    origins = split.test
-    forecast = np.empty((len(origins), HORIZON, len(series.sensors)), np.float32)
+    origins, congestion = split.test, Congestion.of(series, split.train_end)
+    forecast, lower, upper = np.empty((3, len(origins), HORIZON, len(series.sensors)), np.float32)
     last = baselines.last_value(series, origins)
     by_device = []
-    for own, part in zip(columns, forecasts, strict=True):
-        forecast[:, :, own], truth = part, series.values[:, own]
-        by_device.append((Errors.of(part, truth, origins), Errors.of(last[:, :, own], truth, origins)))
-    simple = {"last_value": pooled(pair[1] for pair in by_device)}
-    usual = baselines.time_of_day_average(series, origins, split.train_end)
-    simple["time_of_day_average"] = Errors.of(usual, series.values, origins)
-    if series.dated and split.validation_end * series.step_s >= WEEK_S:
-        simple["same_time_last_week"] = Errors.of(
-            baselines.same_time_last_week(series, origins), series.values, origins
+    for own, part in zip(columns, served, strict=True):
+        forecast[:, :, own], lower[:, :, own], upper[:, :, own] = (
+            part.forecast,
+            part.band.lower,
+            part.band.upper,
         )
+        stayed = Errors.of(last[:, :, own], series.values[:, own], origins, congestion.select(own))
+        by_device.append((part.errors, stayed))
+    judge = partial(Errors.of, values=series.values, origins=origins, congestion=congestion)
+    simple = {
+        "last_value": pooled(pair[1] for pair in by_device),
+        "time_of_day_average": judge(baselines.time_of_day_average(series, origins, split.train_end)),
+    }
+    if series.dated and split.validation_end * series.step_s >= WEEK_S:
+        simple["same_time_last_week"] = judge(baselines.same_time_last_week(series, origins))
+    errors = pooled(part.errors for part in served)
     return Scored(
-        series, origins, forecast, pooled(pair[0] for pair in by_device), simple | dict(trained), by_device
+        series, origins, forecast, Band(lower, upper), congestion, errors, simple | dict(trained), by_device
     )
 
 

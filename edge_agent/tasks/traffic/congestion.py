@@ -32,6 +32,11 @@ class Congestion:
             return cls(np.float32(FREE_FLOW_SHARE) * level, above=False)
         return cls(level, above=True)
 
+    @property
+    def definition(self) -> str:
+        level = f"the {LEVEL_QUANTILE:.0%} quantile of the sensor's training readings"
+        return f"a reading above {level}" if self.above else f"a speed under {FREE_FLOW_SHARE:.0%} of {level}"
+
     def select(self, columns: Indices) -> "Congestion":
         return Congestion(self.threshold[columns], self.above)
 

@@ -8,10 +8,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from edge_agent.intake.series import Series
 from edge_agent.tasks.task import Predict, Score
+from edge_agent.tasks.traffic.areas import AREA_FEATURES, SILENT_SHARE, Areas, Heard
 from edge_agent.tasks.traffic.baselines import newest_readings
 from edge_agent.tasks.traffic.cleaning import clean
+from edge_agent.tasks.traffic.context import CONTEXT, Context
 from edge_agent.tasks.traffic.features import FEATURES, GAIN, Features
 from edge_agent.tasks.traffic.scoring import HORIZON, Split, target_steps
+from edge_agent.tasks.traffic.vicinity import Vicinity
 from fleet_core.arrays import Batch, Flags, Floats, Indices
 from fleet_core.errors import InputError
 
@@ -49,6 +52,13 @@ class TrafficData:
         self.isolated = isolated
         self._cleaned = clean(series.values, series.step_s, self.split.train_end)
         self._features = Features(series, self._cleaned.readings, graph, self.split.train_end, isolated)
+        tracks, train_end, settings = self._features.tracks, self.split.train_end, manifest.settings
+        neighbours = int(settings.get("vicinity", 0))
+        self.vicinity = Vicinity(tracks, graph, neighbours, train_end, isolated) if neighbours else None
+        self._context = (
+            Context(tracks, self._cleaned.readings, train_end, isolated) if "context" in settings else None
+        )
+        self._areas = Areas(None, tracks, self._features.clock, train_end) if "areas" in settings else None
         self._newest = newest_readings(series.values)
         self._training = _windows_with_targets(self._cleaned.readings, self.split.train)
         self._validation = _windows_with_targets(series.values.T, self.split.validation)
@@ -67,11 +77,29 @@ class TrafficData:
         """How many sensors there are."""
         return len(self.series.sensors)
 
+    def hear(self, heard: Heard | None) -> None:
+        """Gives a model that reads other devices' areas what the group has summed. Others ignore it."""
+        if self._areas and not self.isolated:
+            self._areas = Areas(heard, self._features.tracks, self._features.clock, self.split.train_end)
+
+    def inputs(self, sensors: Indices, origins: Indices) -> Batch:
+        """What the model is fed: the features, and whatever else its manifest asks for."""
+        inputs = {"features": self._features.rows(sensors, origins), "sensor": sensors}
+        last = self._features.last(sensors, origins)
+        if self._context:
+            inputs["context"] = self._context.rows(sensors, origins, last)
+        if self._areas:
+            inputs["areas"] = self._areas.rows(sensors, origins, last)
+        return {**inputs, **self.vicinity.inputs(sensors, origins)} if self.vicinity else inputs
+
     def sample(self, count: int, rng: np.random.Generator) -> Batch:
         """`count` training examples, drawn with replacement. With none to draw, they carry no weight."""
         if not self.examples:
             return self._examples(np.zeros(count, np.int64))
-        return self._examples(self._training[rng.integers(self.examples, size=count)])
+        examples = self._examples(self._training[rng.integers(self.examples, size=count)])
+        if self._areas:
+            examples["areas"][rng.random(count) < SILENT_SHARE] = 0
+        return examples
 
     def sample_subjects(self, each: int, rng: np.random.Generator) -> Batch:
         """At most `each` distinct training examples of every sensor."""
@@ -129,9 +157,6 @@ class TrafficData:
     def _unpack(self, windows: Indices) -> tuple[Indices, Indices]:
         return np.divmod(windows, len(self.series.values))
 
-    def _inputs(self, sensors: Indices, origins: Indices) -> Batch:
-        return {"features": self._features.rows(sensors, origins), "sensor": sensors}
-
     def _examples(self, windows: Indices) -> Batch:
         sensors, origins = self._unpack(windows)
         targets = sliding_window_view(self._cleaned.readings.ravel(), HORIZON)[windows]
@@ -139,14 +164,14 @@ class TrafficData:
         missing = np.isnan(change)
         change[missing] = 0
         weight = ~missing * self._weight[sensors, None]
-        return {**self._inputs(sensors, origins), "change": change, "weight": weight}
+        return {**self.inputs(sensors, origins), "change": change, "weight": weight}
 
     def _predict(self, predict: Predict, sensors: Indices, origins: Indices) -> Floats:
         """(examples, HORIZON) in the data's unit; NaN where the model fails."""
         forecast = np.empty((len(sensors), HORIZON), np.float32)
         for start in range(0, len(sensors), _CHUNK):
             chunk = slice(start, start + _CHUNK)
-            forecast[chunk] = predict(self._inputs(sensors[chunk], origins[chunk])) / GAIN
+            forecast[chunk] = predict(self.inputs(sensors[chunk], origins[chunk]))[:, :HORIZON] / GAIN
         forecast += self._features.last(sensors, origins)[:, None]
         with np.errstate(over="ignore"):
             forecast *= self._cleaned.level[sensors, None]
@@ -167,7 +192,9 @@ def _windows_with_targets(readings: Floats, origins: Indices) -> Indices:
 
 def _check_fit(series: Series, graph: Floats | None, settings: Mapping[str, int | float | str]) -> None:
     sensors = len(series.sensors)
-    if settings.get("features") != FEATURES or settings.get("horizon") != HORIZON:
+    wanted = {"features": FEATURES, "horizon": HORIZON, "context": CONTEXT, "areas": AREA_FEATURES}
+    found = {"context": CONTEXT, "areas": AREA_FEATURES, **settings}
+    if any(found.get(name) != size for name, size in wanted.items()):
         raise InputError(
             f"the model was not exported for this agent's traffic task ({FEATURES} features in, {HORIZON} "
             "steps out); export it again with this version of Wayside"

@@ -61,26 +61,26 @@ class Features:
         self, series: Series, readings: Floats, graph: Floats | None, train_end: int, isolated: bool
     ) -> None:
         """`readings` (N, T) are cleaned and in levels."""
-        clock = Clock.of(series)
-        self._tracks = build_tracks(readings, clock, train_end)
+        clock = self.clock = Clock.of(series)
+        self.tracks = build_tracks(readings, clock, train_end)
         leaders = np.full((len(readings), NEIGHBOURS), -1)
         district = np.zeros((readings.shape[1] + 1, len(_DISTRICT_LAGS)), np.float32)
         if not isolated:
-            training = self._tracks[:, :, LAGS : LAGS + train_end]
+            training = self.tracks[:, :, LAGS : LAGS + train_end]
             leaders = leading_sensors(training[:, Track.READING], training[:, Track.USUAL], graph)
-            district = _district_surprise(readings, self._tracks[:, Track.WEEKLY, LAGS:-HORIZON])
+            district = _district_surprise(readings, self.tracks[:, Track.WEEKLY, LAGS:-HORIZON])
         self._shared = np.hstack([shared_features(series, clock, train_end), district])
-        self._reach = _reach(self._tracks.shape, leaders)
+        self._reach = _reach(self.tracks.shape, leaders)
         self._beside = None if series.beside is None else _beside(series.beside, clock, train_end)
 
     def last(self, sensors: Indices, origins: Indices) -> Floats:
         """(examples,): the cleaned reading before each origin, from which the model forecasts the change."""
-        return np.asarray(self._tracks[sensors, Track.READING, origins + LAGS - 1])
+        return np.asarray(self.tracks[sensors, Track.READING, origins + LAGS - 1])
 
     def rows(self, sensors: Indices, origins: Indices) -> Floats:
         """(examples, FEATURES). Whatever is unknown reads as 0."""
         out = np.empty((len(sensors), FEATURES), np.float32)
-        _gather(self._tracks.ravel(), self._reach, _RELATIVE, self._shared, sensors, origins, out)
+        _gather(self.tracks.ravel(), self._reach, _RELATIVE, self._shared, sensors, origins, out)
         if self._beside is not None:
             end = FEATURES - len(_DISTRICT_LAGS)
             out[:, end - self._beside.shape[2] : end] = self._beside[sensors, origins]

@@ -6,7 +6,7 @@ from fleet_core.arrays import Floats, Indices
 
 NEIGHBOURS = 4
 _LEAD_STEPS = 4
-_NEWEST_STEPS = 6000  # enough for a steady correlation; bounds the work on long series
+NEWEST_STEPS = 6000  # enough for a steady correlation; bounds the work on long series
 _GRAPH_BONUS = 0.1  # in units of correlation, for the closest sensor on the graph
 
 
@@ -16,11 +16,11 @@ def leading_sensors(filled: Floats, usual: Floats, graph: Floats | None) -> Indi
     A sensor leads another if its reading correlates with the other's coming change, once the other's own
     reading and usual change are accounted for. Closeness on the graph counts in its favour.
     """
-    filled, usual = filled[:, -_NEWEST_STEPS:], usual[:, -_NEWEST_STEPS:]
-    now = _unit(filled[:, :-_LEAD_STEPS])
-    expected = _unit(_without(_unit(np.nan_to_num(usual[:, _LEAD_STEPS:], nan=1.0)), now))
-    change = _unit(filled[:, _LEAD_STEPS:] - filled[:, :-_LEAD_STEPS])
-    change = _unit(_without(_without(change, now), expected))
+    filled, usual = filled[:, -NEWEST_STEPS:], usual[:, -NEWEST_STEPS:]
+    now = unit_rows(filled[:, :-_LEAD_STEPS])
+    expected = unit_rows(_without(unit_rows(np.nan_to_num(usual[:, _LEAD_STEPS:], nan=1.0)), now))
+    change = unit_rows(filled[:, _LEAD_STEPS:] - filled[:, :-_LEAD_STEPS])
+    change = unit_rows(_without(_without(change, now), expected))
     unexplained = 1 - (now @ now.T) ** 2 - (expected @ now.T) ** 2
     merit = change @ now.T / np.sqrt(np.maximum(unexplained, 1e-3))
     if graph is not None:
@@ -34,7 +34,7 @@ def leading_sensors(filled: Floats, usual: Floats, graph: Floats | None) -> Indi
     return leaders
 
 
-def _unit(rows: Floats) -> Floats:
+def unit_rows(rows: Floats) -> Floats:
     """Rows with mean 0 and length 1, or all zeros if they were constant."""
     centred = rows - rows.mean(axis=1, keepdims=True)
     length = np.linalg.norm(centred, axis=1, keepdims=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from model_export.models.traffic.attention import spatiotemporal
 from model_export.models.traffic.baselines import fedavg_gru, gcn_lstm, lstm
 from model_export.models.traffic.contract import BATCH_SIZE, complete, masked_l1
+from model_export.models.traffic.district import district, mix
 from model_export.models.traffic.plain import gru, linear, mlp
 from model_export.recipe import Recipe
 
@@ -12,6 +13,8 @@ __all__ = ["BATCH_SIZE", "MODELS", "complete", "masked_l1", "mlp"]
 
 MODELS: dict[str, Callable[..., Recipe]] = {
     "traffic-mlp": mlp,
+    "traffic-district": district,
+    "traffic-mix": mix,
     "traffic-linear": linear,
     "traffic-gru": gru,
     "traffic-attention": spatiotemporal,

@@ -14,13 +14,13 @@ class Mlp(nn.Module):
     The gates let it choose by situation between, say, staying put and returning to the usual reading.
     """
 
-    def __init__(self, sensors: int, width: int = 80) -> None:
+    def __init__(self, sensors: int, width: int = 80, features: int = FEATURES) -> None:
         super().__init__()
         self.embedding = sensor_embedding(sensors, EMBEDDING)
-        self.entry = nn.Linear(FEATURES + EMBEDDING, width)
+        self.entry = nn.Linear(features + EMBEDDING, width)
         self.middle = nn.Linear(width, width)
         self.gate = nn.Linear(width, width)
-        self.direct = nn.Linear(FEATURES, width)
+        self.direct = nn.Linear(features, width)
         self.head = zeroed(width)
 
     def forward(self, features: Tensor, sensor: Tensor) -> Tensor:
@@ -62,7 +62,7 @@ class Gru(nn.Module):
 
 
 def mlp(sensors: int = 64) -> Recipe:
-    """The default forecaster, for devices of up to `sensors` sensors."""
+    """A perceptron over the 118 features, for devices of up to `sensors` sensors."""
     return traffic_recipe(Mlp(sensors), sensors)
 
 

@@ -25,6 +25,7 @@ from fleet_core.profile import Profile
 from fleet_core.protocol.endpoint import Endpoint
 from fleet_core.transport.mqtt import PACKET_BYTES
 from wayside.simulation.records import JOB_ID
+from wayside.simulation.regions import place_devices
 from wayside.simulation.resident import CURVE_EXAMPLES
 from wayside.simulation.settings import Simulation
 from wayside.simulation.stream.board import Board, Timeline
@@ -68,6 +69,8 @@ class Replay:
         engines: dict[bytes, Engine] = {}
         self.units: dict[str, Unit] = {}
         self.run = JobRun(JOB_ID, simulation.job(), artifact, self._record)
+        names = [one.identity.name for one in districts]
+        self.run.promotions.districts = place_devices(simulation.job(), names, graph, columns)
         self.run.continuous = not simulation.privacy.noised  # a privacy budget is shared out over `rounds`
         keys = {one.identity.name: one.identity.public_key for one in districts}
         self.endpoints = {COORDINATOR: Endpoint(identity, keys, Fleet(self.run))}

@@ -21,6 +21,7 @@ from wayside.simulation.stream.replay import Replay
 from wayside.simulation.stream.summary import BoardReport, StreamReport
 from wayside.simulation.stream.unit import Unit
 from wayside.simulation.traffic.resident import DeviceResult
+from wayside.simulation.traffic.serving import Served
 
 USUAL_PERIOD_S = 3600  # rounds without a break would take as long to replay as to live through
 
@@ -121,10 +122,11 @@ def _board(replay: Replay, unit: Unit, steps: int) -> BoardReport:
 
 
 def _result(replay: Replay, unit: Unit, origins: Indices) -> DeviceResult:
+    series, congestion = unit.district.series, unit.district.congestion
     return DeviceResult(
         name=unit.name,
-        forecast=unit.forecast(origins),
-        shared=Errors.of(unit.forecast(origins, personalized=False), unit.district.series.values, origins),
+        served=Served.of(series, unit.forecast, congestion),
+        shared=Errors.of(unit.forecast(origins, personalized=False), series.values, origins, congestion),
         alone=None,
         curve=replay.curves[unit.name],
         epsilon=unit.ledger.job_epsilon(JOB_ID, replay.run.job.privacy),

@@ -8,10 +8,12 @@ from msgspec.structs import replace
 from edge_agent.intake.series import Series
 from edge_agent.rounds.learner import Learner
 from edge_agent.tasks.traffic import Errors, TrafficData
+from edge_agent.tasks.traffic.congestion import Congestion
 from edge_agent.training.engine import Engine
 from fleet_core.arrays import Floats
 from fleet_core.artifact.folder import Artifact
 from fleet_core.job.spec import Job, Privacy
+from wayside.simulation.traffic.serving import serve
 
 
 def train_centrally(
@@ -22,5 +24,4 @@ def train_centrally(
     data, engine = TrafficData(series, graph, artifact.manifest), Engine(artifact)
     learner = Learner(job, engine, artifact.weights, data, np.random.default_rng(job.seed))
     predict = partial(engine.predict, learner.train_alone(artifact.weights))
-    origins = data.split.test
-    return Errors.of(data.forecast(predict, origins, data.calibrate(predict)), series.values, origins)
+    return serve(data, predict, Congestion.of(series, data.split.train_end)).errors

@@ -9,14 +9,18 @@ import numpy as np
 from edge_agent.intake.series import Series
 from edge_agent.rounds.learner import Learner
 from edge_agent.tasks.task import LocalData
-from edge_agent.tasks.traffic import Errors, TrafficData
+from edge_agent.tasks.traffic import Errors, Split, TrafficData
+from edge_agent.tasks.traffic.congestion import Congestion
+from edge_agent.tasks.traffic.drivers import Drivers, explain
 from edge_agent.training.engine import Engine
 from fleet_core.arrays import Floats, Indices
 from fleet_core.identity.keys import Identity
 from wayside.simulation.faults import backdoor, detectors
 from wayside.simulation.records import Assignment, Result, Site, device_name
 from wayside.simulation.resident import Resident
+from wayside.simulation.traffic.serving import Served, serve
 
+SHOWN_STEPS = 288  # at the end of the test part, in the report
 DETECTORS = {"miscalibrated": detectors.miscalibrated, "stuck": detectors.stuck}
 
 
@@ -24,6 +28,7 @@ DETECTORS = {"miscalibrated": detectors.miscalibrated, "stuck": detectors.stuck}
 class District(Site):
     series: Series
     graph: Floats | None
+    congestion: Congestion
 
     def settle(self, assignment: Assignment, executor: Executor, engines: dict[bytes, Engine]) -> Resident:
         return TrafficResident(self, assignment, executor, engines)
@@ -31,19 +36,22 @@ class District(Site):
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceResult(Result):
-    forecast: Floats  # (test origins, HORIZON, sensors), as the device serves it
+    served: Served
     shared: Errors  # of the model in service, before the device personalizes it or falls back
     alone: Errors | None
+    drivers: Drivers | None = None  # of the last SHOWN_STEPS forecasts
 
 
 def form_districts(
     fleet: str, series: Series, graph: Floats | None, columns: list[Indices]
 ) -> list[District]:
+    congestion = Congestion.of(series, Split.of(len(series.values)).train_end)
     return [
         District(
             identity=Identity(fleet, device_name(number, len(columns))),
             series=series.select(own),
             graph=None if graph is None else graph[own][:, own],
+            congestion=congestion.select(own),
         )
         for number, own in enumerate(columns)
     ]
@@ -84,9 +92,17 @@ class TrafficResident(Resident):
         return DeviceResult(
             **self.account(),
             validation=score.error if score else None,
-            forecast=forecast,
-            shared=Errors.of(self.data.forecast(predict, origins), values, origins),
-            alone=None if alone is None else Errors.of(alone, values, origins),
+            served=forecast,
+            shared=Errors.of(
+                self.data.forecast(predict, origins), values, origins, self._district.congestion
+            ),
+            alone=None if alone is None else alone.errors,
+            drivers=explain(
+                self.data,
+                partial(learner.engine.predict, final),
+                self.artifact.manifest.settings,
+                origins[-SHOWN_STEPS:],
+            ),
             own_weights=own_weights,
             backdoor_success=backdoor.success_rate(self.data, predict) if backdoored else None,
         )
@@ -95,6 +111,5 @@ class TrafficResident(Resident):
         isolated = self.simulation.privacy.unit == "subject"
         return TrafficData(series, self._district.graph, self.artifact.manifest, isolated=isolated)
 
-    def _serve(self, learner: Learner, weights: Floats) -> Floats:
-        predict = partial(learner.engine.predict, weights)
-        return self.data.forecast(predict, self.data.split.test, self.data.calibrate(predict))
+    def _serve(self, learner: Learner, weights: Floats) -> Served:
+        return serve(self.data, partial(learner.engine.predict, weights), self._district.congestion)

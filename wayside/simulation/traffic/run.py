@@ -22,6 +22,7 @@ from wayside.simulation.crew import cores, hire
 from wayside.simulation.exporting import export_traffic
 from wayside.simulation.federation import federate
 from wayside.simulation.occasion import Occasion
+from wayside.simulation.regions import place_devices
 from wayside.simulation.settings import DEFAULT_DEVICES, Simulation
 from wayside.simulation.stream.run import settle_stream, stream
 from wayside.simulation.traffic.central import train_centrally
@@ -57,7 +58,8 @@ def run(simulation: Simulation, occasion: Occasion) -> TrafficReport:
             federation = stream(simulation, artifact, series, graph, columns, watch)
         else:
             districts = partial(form_districts, series=series, graph=graph, columns=columns)
-            federation = federate(simulation, artifact, districts, lines, watch, occasion.detour)
+            regions = partial(place_devices, simulation.job(), graph=graph, columns=columns)
+            federation = federate(simulation, artifact, districts, lines, watch, occasion.detour, regions)
 
     trained = {}
     if "alone" in simulation.baselines:
@@ -67,9 +69,10 @@ def run(simulation: Simulation, occasion: Occasion) -> TrafficReport:
         whole = _export(simulation, len(series.sensors))
         trained["all_data_in_one_place"] = train_centrally(simulation.job(), devices, whole, series, graph)
     watch("Writing the report")
-    scored = score(series, columns, [result.forecast for result in federation.results], trained)
+    scored = score(series, columns, [result.served for result in federation.results], trained)
     report = compose(simulation, artifact.manifest, federation, scored, columns, occasion)
-    page = render("traffic.html.jinja", report, charts=draw_charts(report, scored))
+    charts = draw_charts(report, scored, [result.drivers for result in federation.results])
+    page = render("traffic.html.jinja", report, charts=charts)
     occasion.publish(report, page, artifact, federation.models(artifact), partial(write_predictions, scored))
     return report
 
