@@ -17,6 +17,7 @@ class Policy(Settings, frozen=True):
     unit: Literal["device", "subject"] = "device"  # that the lifetime budget protects
     hostile_share: Annotated[float, Meta(ge=0, le=0.3)] = 0.0  # that a job's noise must at least allow for
     open_ballots: bool = True  # whether to vote alone on a candidate, in a fleet too small for groups
+    lockstep: Literal["never", "without-noise", "always"] = "without-noise"  # in which jobs to join groups
     memory_mib: Annotated[int, Meta(ge=1)] = 512  # that a job's model may need
 
     def objection(self, job: Job) -> str | None:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from fleet_core.job.regions import Regions
+from fleet_core.lockstep.settings import Lockstep
 from fleet_core.settings import Settings
 
 TRAFFIC = "traffic"  # the one task whose records are a stream of readings, and describe no person
@@ -131,6 +132,7 @@ class Job(Settings, frozen=True):
     participation: Participation = Participation()
     options: dict[str, bool | int | float | str] = {}  # for the model's builder, and the task
     regions: Regions = Regions()
+    lockstep: Lockstep = Lockstep()
 
     def __post_init__(self) -> None:
         if self.regions.mode != "off" and self.privacy.mode == "private":

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from fleet_core.job.spec import Job
+from fleet_core.lockstep.messages import ToMember, ToRelay
 
 MAX_REASON = 300
 MAX_SIGMA = 1e7
@@ -225,8 +226,10 @@ class Alert(JobMessage, frozen=True, tag=23):
 
 ToDevice = (
     Alert | Offer | Bundle | Model | Serve | Train | Rest | Ticket | Relay | Unmask | Abandon | Trial | Finish
+) | ToMember
+ToCoordinator = (
+    Status | Accept | Decline | Ready | Volunteer | Shares | Upload | Reveal | Withdraw | Ballot | ToRelay
 )
-ToCoordinator = Status | Accept | Decline | Ready | Volunteer | Shares | Upload | Reveal | Withdraw | Ballot
 Message = ToDevice | ToCoordinator
 Outgoing = list[tuple[str, Message]]
 """Messages to send, each with its recipient's name."""
