@@ -68,9 +68,9 @@ class Learner:
 
     def personalize(self, served: Floats) -> Floats:
         """`served`, fine-tuned on this device's records if that lowers its held-out error."""
-        if self.job.privacy.noised:  # the fleet could afford to teach it only so much
-            return self._follow_schedule(served, LONE_EFFORTS[0], min(self.job.rounds, NOISED_STAGES))
         training = self.job.training
+        if self.job.privacy.noised and training.personal_steps:  # the fleet could teach it only so much
+            return self._follow_schedule(served, LONE_EFFORTS[0], min(self.job.rounds, NOISED_STAGES))
         steps = math.ceil(
             min(training.personal_steps, self.data.examples / training.batch_size) / PERSONAL_STAGES
         )

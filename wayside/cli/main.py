@@ -13,6 +13,7 @@ from wayside.cli.export import export
 from wayside.cli.flash import flash
 from wayside.cli.forecast import forecast, predict
 from wayside.cli.simulate import SimulateCommand, demo, simulate
+from wayside.cli.tune import tune
 
 EXTRAS = {"demo": "simulate", "simulate": "simulate", "export": "export", "job": "export", "data": "data"}
 EXTRAS |= {
@@ -23,6 +24,7 @@ EXTRAS |= {
     "fleet": "coordinator",
 }
 EXTRAS |= {"bundle": "flash", "flash": "flash", "deploy": "flash", "update": "flash"}
+EXTRAS |= {"tune": "tune", "trips": "trips"}
 
 app = typer.Typer(
     help="Train mobility models on the devices that hold the data.",
@@ -33,6 +35,7 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command(cls=SimulateCommand)(simulate)
+app.command(cls=SimulateCommand)(tune)
 app.command()(export)
 app.command()(forecast)
 app.command()(predict)
