@@ -167,12 +167,16 @@ def spatiotemporal(
     neighbours: int = 6,
     graph: bool = True,
     attention: bool = True,
+    personal: bool = True,
 ) -> Recipe:
-    """Without `graph` it sees no other sensor. Without `attention`, all positions weigh the same."""
+    """Without `graph` it sees no other sensor. Without `attention`, all positions weigh the same.
+
+    Without `personal`, sensors have no embeddings.
+    """
     check_sizes(hidden=(hidden, 512), layers=(layers, 8), heads=(heads, 128), neighbours=(neighbours, 32))
     if hidden % heads:
         raise InputError(f"options.heads = {heads}: it must divide options.hidden, which is {hidden}")
-    for name, switch in (("graph", graph), ("attention", attention)):
+    for name, switch in (("graph", graph), ("attention", attention), ("personal", personal)):
         if switch not in (True, False):
             raise InputError(f"options.{name} = {switch!r}: give true or false")
     drivers = ["recent"] * DILATIONS[-1] + list(CONTEXTS)
@@ -181,6 +185,9 @@ def spatiotemporal(
     recipe = traffic_recipe(
         SpatiotemporalAttention(sensors, hidden, spatial, len(drivers), attention), sensors
     )
+    if not personal:
+        recipe.module.get_submodule("embedding").requires_grad_(False)  # it stays at zero
+        recipe = dataclasses.replace(recipe, personal=())
     settings = {**recipe.settings, "drivers": ",".join(drivers)}
     recipe = dataclasses.replace(recipe, loss=_loss, settings=settings)
     return with_vicinity(recipe, neighbours) if graph else recipe
