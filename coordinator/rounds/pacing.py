@@ -12,7 +12,8 @@ from fleet_core.privacy.accountant import epsilon_for, rho_for
 
 TRIAL_SHARE = 0.08  # of the job's budget, for votes on candidates
 NOISED_TRIALS = 2  # few, so that each is precise enough to mean something
-FIRST_CLIP = 2.0  # per kept value, in learning rates: about where a dozen steps of Adam lead
+FIRST_CLIP = 2.0  # per kept value, in learning rates: about where this many steps of Adam lead
+FIRST_CLIP_STEPS = 10
 MARGIN = 1 - 1e-6  # rounding in a device's ledger must never refuse the last round
 LEAST_RHO = 1e-8  # of a round; less needs wider noise than a ticket can ask for
 
@@ -21,7 +22,7 @@ class Pacing:
     def __init__(self, job: Job, count: int) -> None:
         self._job = job
         privacy = job.privacy
-        first = privacy.clip or FIRST_CLIP * math.sqrt(count)
+        first = privacy.clip or _first_clip(job) * math.sqrt(count)
         self.clip = privacy.example_clip if privacy.unit == "subject" else first
         self.usual_clip = self.clip
         self.spent: defaultdict[str, float] = defaultdict(float)  # rho, on updates
@@ -76,6 +77,11 @@ def epsilon_spent(job: Job, spent: Mapping[str, float], trials: int) -> float:
     """The most that any device can have paid in a job with noise: for each ticket and trial so far."""
     rho = max(spent.values(), default=0.0) + trials * _trial_rho(_total_rho(job))
     return epsilon_for(rho, job.privacy.delta)
+
+
+def _first_clip(job: Job) -> float:
+    """More steps lead further. Under noise a wider clip would cost more than the early rounds that it saves."""
+    return FIRST_CLIP * (1 if job.privacy.noised else max(job.training.least_steps / FIRST_CLIP_STEPS, 1))
 
 
 def _total_rho(job: Job) -> float:
