@@ -40,6 +40,7 @@ def account(
         "rounds": run.round if run.cohorts.issued else simulation.rounds,
         "seconds": occasion.seconds,
         "shared_weights": manifest.shared,
+        "transport": federation.transport,
         "bytes_up": federation.bytes_up,
         "bytes_down": federation.bytes_down,
         "bytes_float32": 2 * FLOAT32_BYTES * manifest.shared * updates,
