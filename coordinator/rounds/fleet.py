@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Mapping
 
+from coordinator.lockstep.relay import Relay
 from coordinator.phones.names import PHONES, is_phone
 from coordinator.rounds.run import JobRun
 from fleet_core.errors import ProtocolError
+from fleet_core.lockstep.messages import GroupMessage
 from fleet_core.protocol import messages as m
 
 
@@ -14,6 +16,7 @@ class Fleet:
         self.tags: Mapping[str, Collection[str]] = {}  # by device
         self.online: set[str] = set()
         self.statuses: dict[str, m.Status] = {}
+        self.relays: dict[int, Relay] = {}  # of the jobs whose devices have asked for lockstep groups
         self._posted: m.Outgoing = []
 
     def post(self, outgoing: m.Outgoing) -> None:
@@ -48,6 +51,8 @@ class Fleet:
             self._posted = [sent for sent in self._posted if sent[0] != peer]
         for run in self.runs.values():
             run.lost(peer)
+        for relay in self.relays.values():
+            self.post(relay.lost(peer, now))
         return []
 
     def receive(self, peer: str, message: m.ToCoordinator, now: float) -> m.Outgoing:
@@ -57,8 +62,21 @@ class Fleet:
         run = self.runs.get(message.job_id)
         if run is None or not self.aims_at(run, peer):
             raise ProtocolError("unknown job")
+        if isinstance(message, GroupMessage):
+            if run.job_id not in self.relays:
+                self.relays[run.job_id] = Relay(run.job_id, run.job.lockstep)
+            return self.relays[run.job_id].receive(peer, message, now)
         return run.receive(peer, message, now)
 
     def tick(self, now: float) -> m.Outgoing:
         posted, self._posted = self._posted, []
+        for job_id, relay in list(self.relays.items()):
+            if run := self.runs.get(job_id):
+                posted += relay.tick(now, run.started, relay.gathering and self._all_present(run))
+            else:
+                del self.relays[job_id]
         return posted + [sent for run in self.runs.values() for sent in run.tick(now)]
+
+    def _all_present(self, run: JobRun) -> bool:
+        aimed_at = (peer for peer in self.tags if self.aims_at(run, peer))
+        return not run.roster.joining and all(peer in run.holdings for peer in aimed_at)

@@ -24,6 +24,7 @@ from fleet_core.arrays import unpack_weights
 from fleet_core.artifact.bundle import unpack_artifact
 from fleet_core.artifact.folder import Artifact
 from fleet_core.errors import InputError, ProtocolError
+from fleet_core.lockstep.admission import check_job
 from fleet_core.protocol.messages import Alert
 
 MOST_MEMORY_BYTES = 4 << 30  # that a model may ask of a device; each device has its own, lower limit
@@ -143,6 +144,7 @@ class Jobs:
             raise InputError(
                 f"the artifact is for {manifest.task}, and the job for {job.task}. Change the task"
             )
+        check_job(job, manifest)
         if job.privacy.unit == "subject" and "clipped" not in artifact.graphs:
             raise InputError("privacy.unit = subject needs an artifact exported with --per-example")
         if MOST_BYTES_PER_VALUE * manifest.shared * job.compression.keep > 0.95 * (limits.message_mib << 20):

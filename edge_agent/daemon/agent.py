@@ -73,6 +73,7 @@ class Agent:
         device = self._device = LiveDevice(
             name, key, policy, ledger, self._workshop, duty, scheduler, self._shelf
         )
+        device.wake = board.wake
         self._uplink = Uplink(board, credentials, state, device, scheduler) if credentials else None
         self._adapter = Adapter(device, duty, scheduler, self._shelf, self._workshop)
 

@@ -1,6 +1,7 @@
 """The device's state machine on live records: scheduled, with a heartbeat, and with its jobs kept on a shelf."""
 
 import logging
+from collections.abc import Callable
 from concurrent.futures import Executor, wait
 
 import msgspec
@@ -9,6 +10,8 @@ import numpy as np
 from edge_agent.daemon.duty import Duty
 from edge_agent.daemon.heartbeat import Heartbeat
 from edge_agent.daemon.shelf import Shelf, StoredJob, StoredWeights, digest_of, unpack
+from edge_agent.lockstep.enlistment import Enlistment
+from edge_agent.lockstep.group import Group
 from edge_agent.privacy.ledger import Ledger
 from edge_agent.privacy.policy import Policy
 from edge_agent.rounds.device import Device, Joining
@@ -23,6 +26,7 @@ from fleet_core.protocol import messages as m
 
 LOOK_S = 1.0
 OFFERS_S = 60.0  # after this, a job that the coordinator has not offered again is over
+GROUP_FRAMES_PER_S = 200.0  # half of what a coordinator takes from one device by default
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +49,7 @@ class LiveDevice(Device):
         self.digests: dict[int, bytes] = {}  # by job, for the shelf
         self.restored: dict[int, StoredWeights] = {}
         self.connected_at: float | None = None
+        self.wake: Callable[[], None] = lambda: None  # rouses the network thread, for a forecast's exchange
         self._fleet_key, self._duty, self._scheduler, self._shelf = fleet_key, duty, scheduler, shelf
         self._heartbeat, self._look_at = Heartbeat(), 0.0
         self.status = self._take_status()
@@ -113,6 +118,10 @@ class LiveDevice(Device):
         self.restored.pop(job_id, None)
         for digest in self._engines.keys() - {offer.artifact_sha256 for offer in self._offers.values()}:
             del self._engines[digest]
+
+    def make_group(self, enlistment: Enlistment) -> Group:
+        enlistment.wake, enlistment.frames_per_s = self.wake, GROUP_FRAMES_PER_S
+        return Group(enlistment)
 
     def make_engine(self, artifact: Artifact) -> Engine:
         return Engine(artifact, self._scheduler.profile.cpu.threads)

@@ -8,6 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from edge_agent.lockstep.enlistment import Enlistment, objection
+from edge_agent.lockstep.fibers import Fibers
+from edge_agent.lockstep.group import Group, UsesGroup
+from edge_agent.lockstep.learner import learner_for
 from edge_agent.privacy.ledger import Ledger
 from edge_agent.privacy.policy import Policy
 from edge_agent.rounds.learner import Learner
@@ -21,6 +25,7 @@ from fleet_core.artifact.manifest import Manifest
 from fleet_core.errors import InputError, ProtocolError
 from fleet_core.identity.keys import COORDINATOR
 from fleet_core.job.spec import Job
+from fleet_core.lockstep.messages import GroupMessage
 from fleet_core.protocol import messages as m
 
 Prepare = Callable[[Job, Manifest], LocalData]
@@ -60,6 +65,8 @@ class Device:
         self.name, self.ledger = name, ledger
         self.participants: dict[int, Participant] = {}
         self.declined: dict[int, str] = {}  # jobs, with the reason
+        self.groups: dict[int, Group] = {}  # of the jobs whose models exchange sums
+        self._fibers: dict[int, Fibers] = {}
         self._prepare, self._policy, self._executor = prepare, policy, executor
         self._engines = {} if engines is None else engines
         self._offers: dict[int, m.Offer] = {}
@@ -77,9 +84,15 @@ class Device:
         self._unpaid.clear()
         for participant in self.participants.values():
             participant.reset()
+        for group in list(self.groups.values()):
+            group.enlistment.leave(now)
         return []
 
     def receive(self, peer: str, message: m.ToDevice, now: float) -> m.Outgoing:
+        if isinstance(message, GroupMessage):
+            if message.job_id not in self.groups:
+                raise ProtocolError("out of turn")
+            return self._addressed([*self.groups[message.job_id].enlistment.receive(message, now)])
         if isinstance(message, m.Offer):
             return self._addressed(self._consider(message))
         if isinstance(message, m.Bundle):
@@ -107,7 +120,15 @@ class Device:
                 replies.append(self.participants[job_id].accept())
         for participant in self.participants.values():
             replies += participant.tick(now)
+        for job_id, group in list(self.groups.items()):
+            if group.enlistment.idle and job_id in self._offered and job_id in self.participants:
+                replies += group.enlistment.enlist(now)
+            replies += group.enlistment.tick(now)
         return self._addressed(replies)
+
+    def executor_for(self, job_id: int) -> Executor:
+        """Where a job's work runs, so that it may wait for its group."""
+        return self._fibers.get(job_id, self._executor)
 
     def join(self, joining: Joining) -> None:
         """Loads a job, whether its artifact has just arrived or was stored. It needs no coordinator."""
@@ -122,12 +143,14 @@ class Device:
     def forget(self, job_id: int) -> None:
         if participant := self.participants.pop(job_id, None):
             participant.reset()
-        for table in (self._offers, self._joining, self._unpaid, self.declined):
+        if group := self.groups.pop(job_id, None):
+            group.enlistment.leave(0.0)
+        for table in (self._offers, self._joining, self._unpaid, self.declined, self._fibers):
             table.pop(job_id, None)
 
     def _consider(self, offer: m.Offer) -> Replies:
-        if objection := self._policy.objection(offer.job):
-            return [m.Decline(offer.job_id, objection)]
+        if reason := self._policy.objection(offer.job):
+            return [m.Decline(offer.job_id, reason)]
         if self._offers.get(offer.job_id, offer) != offer:
             self.forget(offer.job_id)
         self._offers[offer.job_id] = offer
@@ -166,6 +189,8 @@ class Device:
         artifact = joining.artifact = joining.artifact or unpack_artifact(joining.bundle, limit)
         if artifact.manifest.memory_bytes.at(offer.job.training.batch_size) > limit:
             raise InputError(f"a batch needs over the device's {limit >> 20} MiB; lower training.batch_size")
+        if artifact.manifest.staging and (reason := objection(offer.job, self._policy)):
+            raise InputError(reason)
         if joining.personal is not None:
             shared = artifact.weights[: artifact.manifest.shared]
             artifact = replace(artifact, weights=np.concatenate([shared, joining.personal]))
@@ -175,17 +200,30 @@ class Device:
         if offer.artifact_sha256 not in self._engines:
             self._engines[offer.artifact_sha256] = self.make_engine(artifact)
         learner = self.make_learner(offer.job, self._engines[offer.artifact_sha256], artifact, seeds)
+        if artifact.manifest.lockstep:
+            self._join_groups(offer, learner)
+        executor = self.executor_for(offer.job_id)
         participant = Participant(
-            offer.job_id, learner, self._policy, self.ledger, self._executor, int(seeds.integers(2**48))
+            offer.job_id, learner, self._policy, self.ledger, executor, int(seeds.integers(2**48))
         )
         participant.served = joining.served
         return participant
+
+    def _join_groups(self, offer: m.Offer, learner: Learner) -> None:
+        group = self.make_group(Enlistment(offer.job_id, self.name, offer.job, self._policy))
+        for user in (learner, learner.data):
+            if isinstance(user, UsesGroup):
+                user.use_group(group)
+        self._fibers[offer.job_id], self.groups[offer.job_id] = Fibers(self._executor), group
+
+    def make_group(self, enlistment: Enlistment) -> Group:
+        return Group(enlistment)
 
     def make_engine(self, artifact: Artifact) -> Engine:
         return Engine(artifact)
 
     def make_learner(self, job: Job, engine: Engine, artifact: Artifact, rng: np.random.Generator) -> Learner:
-        return Learner(job, engine, artifact.weights, self._prepare(job, artifact.manifest), rng)
+        return learner_for(engine)(job, engine, artifact.weights, self._prepare(job, artifact.manifest), rng)
 
     def _addressed(self, replies: Replies) -> m.Outgoing:
         for reply in replies:

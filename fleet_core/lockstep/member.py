@@ -23,7 +23,7 @@ HUB = 0
 Words = NDArray[np.unsignedinteger[Any]]
 
 
-class Silent(Exception):  # noqa: N818
+class Silent(Exception):
     """The group did not answer, so the device goes on alone."""
 
 

@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from edge_agent.lockstep.group import Usage
 from edge_agent.training.engine import Engine
 from fleet_core.arrays import Floats
 from fleet_core.artifact.folder import Artifact
@@ -59,4 +60,5 @@ class Result:
     epsilon: float
     dropped: Counter[str]
     own_weights: Floats | None = None  # if it trained alone
+    lockstep: Usage | None = None  # what it exchanged with its group, if the model has one
     backdoor_success: float | None = None

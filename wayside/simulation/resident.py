@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from edge_agent.lockstep.enlistment import Enlistment
+from edge_agent.lockstep.group import Group
+from edge_agent.lockstep.learner import learner_for
 from edge_agent.privacy.ledger import Ledger
 from edge_agent.rounds.device import Device
 from edge_agent.rounds.learner import Learner
@@ -15,10 +18,12 @@ from fleet_core.arrays import Floats
 from fleet_core.artifact.folder import Artifact
 from fleet_core.identity.keys import COORDINATOR
 from fleet_core.job.spec import Job
+from fleet_core.lockstep.settings import Lockstep
 from fleet_core.protocol.endpoint import Endpoint
 from wayside.simulation.records import JOB_ID, Assignment, Result, Site
 
 CURVE_EXAMPLES = 4096  # over the whole fleet, each round
+PATIENCE_S = 900.0  # in a group whose members take turns on a core, slow is not silent
 
 
 class Resident(Device, ABC):
@@ -38,7 +43,7 @@ class Resident(Device, ABC):
         """Once it is done."""
 
     def new_learner(self, job: Job, engine: Engine, artifact: Artifact, rng: np.random.Generator) -> Learner:
-        return Learner(job, engine, artifact.weights, self.data, rng)
+        return learner_for(engine)(job, engine, artifact.weights, self.data, rng)
 
     def tainted(self) -> LocalData | None:
         """The records that a hostile device trains on, where the fault lies in its records."""
@@ -60,6 +65,12 @@ class Resident(Device, ABC):
         learner.update = watched  # type: ignore[method-assign]
         return learner
 
+    def make_group(self, enlistment: Enlistment) -> Group:
+        group = Group(enlistment)
+        if group.patience_s == Lockstep().patience_s:
+            group.patience_s = PATIENCE_S
+        return group
+
     def final_learner(self) -> Learner:
         """The one that took part, with the last round noted; or a new one, if the device never joined."""
         participant = self.participants.get(JOB_ID)
@@ -80,7 +91,9 @@ class Resident(Device, ABC):
     def account(self) -> dict[str, Any]:
         """The fields that every result has."""
         epsilon = self.ledger.job_epsilon(JOB_ID, self.simulation.privacy)
-        return {"name": self.name, "curve": self._curve, "epsilon": epsilon, "dropped": self.endpoint.dropped}
+        usage = self.groups[JOB_ID].usage if JOB_ID in self.groups else None
+        own = {"name": self.name, "curve": self._curve, "epsilon": epsilon, "dropped": self.endpoint.dropped}
+        return own | {"lockstep": usage}
 
     def _note(self, learner: Learner, round_: int, shared: Floats) -> None:
         examples = max(CURVE_EXAMPLES // (self.simulation.devices or 1), 32)

@@ -13,7 +13,7 @@ from fleet_core.identity.keys import COORDINATOR
 from fleet_core.kernels.warm import warm_up
 from fleet_core.transport.mqtt import Switchboard
 from wayside.simulation.faults.casting import turn_hostile
-from wayside.simulation.records import Assignment
+from wayside.simulation.records import JOB_ID, Assignment
 from wayside.simulation.resident import Resident
 from wayside.simulation.trunk import Trunk, take_pipe
 
@@ -35,11 +35,15 @@ def work(line: Connection) -> None:
     gc.freeze()  # or each full collection would walk through every device's records
     while not all(resident.done for resident in residents):
         board.turn()
-    results = workshop.submit(_hand_in, residents, line)
+    if any(resident.groups for resident in residents):  # their last forecasts need one another
+        results = [one.executor_for(JOB_ID).submit(_hand_in, [one], line) for one in residents]
+    else:
+        results = [workshop.submit(_hand_in, residents, line)]
     while True:  # until the parent has had all that it needs
         board.turn()
-        if results.done():
-            results.result()
+        for result in results:
+            if result.done():
+                result.result()
 
 
 def _hand_in(residents: list[Resident], line: Connection) -> None:
