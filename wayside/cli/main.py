@@ -13,6 +13,7 @@ from wayside.cli.export import export
 from wayside.cli.flash import flash
 from wayside.cli.forecast import forecast, predict
 from wayside.cli.simulate import SimulateCommand, demo, simulate
+from wayside.cli.transfer import transfer
 from wayside.cli.tune import tune
 
 EXTRAS = {"demo": "simulate", "simulate": "simulate", "export": "export", "job": "export", "data": "data"}
@@ -24,7 +25,7 @@ EXTRAS |= {
     "fleet": "coordinator",
 }
 EXTRAS |= {"bundle": "flash", "flash": "flash", "deploy": "flash", "update": "flash"}
-EXTRAS |= {"tune": "tune", "trips": "trips"}
+EXTRAS |= {"transfer": "simulate", "tune": "tune", "trips": "trips"}
 
 app = typer.Typer(
     help="Train mobility models on the devices that hold the data.",
@@ -36,6 +37,7 @@ app = typer.Typer(
 app.command()(demo)
 app.command(cls=SimulateCommand)(simulate)
 app.command(cls=SimulateCommand)(tune)
+app.command(cls=SimulateCommand)(transfer)
 app.command()(export)
 app.command()(forecast)
 app.command()(predict)

@@ -16,24 +16,28 @@ def check_outputs(out: Path, predictions: Path | None, inputs: Iterable[Path]) -
     """Refuses, before any training, what could not be written or would overwrite an input."""
     _check_folder(out, "--out")
     _check_folder(out / "artifact", "--out")
-    files = [out / "report.json", out / "report.html"]
+    inputs = list(inputs)
+    for name in ("report.json", "report.html"):
+        check_file(out / name, "--out", inputs)
     if predictions:
-        _check_folder(predictions.parent, "--predictions")
         if any(predictions.resolve().is_relative_to(out.resolve() / name) for name in RESERVED):
             raise InputError(
                 f"{predictions}: the run's own output goes there. Give --predictions another name"
             )
         if out.resolve().is_relative_to(predictions.resolve()):
             raise InputError(f"{predictions}: that is the --out folder. Give --predictions a file name")
-        files.append(predictions)
-    sources = [path.resolve() for path in inputs]
-    for file in files:
-        if file.is_dir():
-            raise InputError(f"{file}: that is a folder, where a file must go. Choose another name")
-        if file.exists() and not file.is_file():  # moving a file onto /dev/null would replace it
-            raise InputError(f"{file}: that is a device or a pipe, where a file must go. Choose another name")
-        if file.resolve() in sources:
-            raise InputError(f"{file}: that is one of the inputs, and would be lost. Choose another name")
+        check_file(predictions, "--predictions", inputs)
+
+
+def check_file(file: Path, flag: str, inputs: Iterable[Path]) -> None:
+    """The same, for one file."""
+    _check_folder(file.parent, flag)
+    if file.is_dir():
+        raise InputError(f"{file}: that is a folder, where a file must go. Choose another name")
+    if file.exists() and not file.is_file():  # moving a file onto /dev/null would replace it
+        raise InputError(f"{file}: that is a device or a pipe, where a file must go. Choose another name")
+    if file.resolve() in [path.resolve() for path in inputs]:
+        raise InputError(f"{file}: that is one of the inputs, and would be lost. Choose another name")
 
 
 def _check_folder(folder: Path, flag: str) -> None:
