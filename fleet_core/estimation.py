@@ -15,6 +15,7 @@ from fleet_core.errors import InputError
 
 SPANS = ("coefficients", "covariance", "robust_covariance")
 OUTER_WEIGHT = 0.1  # on the outer product, which would otherwise take up most of the clip
+NETWORK_SPREAD = 1.0  # of the prior on any other shared weights
 MOST_VARIANCE = 100.0  # in any direction. Near it, the data say nothing
 
 

@@ -15,7 +15,7 @@ from coordinator.aggregation.sums import CohortSum
 from fleet_core.arrays import Doubles, Floats
 from fleet_core.artifact.folder import Artifact
 from fleet_core.errors import InputError
-from fleet_core.estimation import OUTER_WEIGHT, as_weights, estimated, take_apart
+from fleet_core.estimation import NETWORK_SPREAD, OUTER_WEIGHT, as_weights, estimated, take_apart
 from fleet_core.job.spec import Job
 
 FULL_STEPS = 3  # under noise. Later steps shrink, and so average the noise away
@@ -23,7 +23,7 @@ LEAST_SHARE = 0.1
 FAINTEST = 0.1  # the square of the noise, in a mean gradient, from which steps fade out
 BESIDE_NETWORK = 0.3  # of a Newton step, where other weights are correcting the same errors
 WARM_STEPS = 3
-NETWORK_SPREAD = 1.0  # of the prior on those other weights
+LAST_RATE_SHARE = 0.05
 
 
 class Newton:
@@ -106,7 +106,7 @@ class Newton:
 
     def _step_others(self, gradient: Floats, change: Floats, noise: float, round_: int) -> None:
         """Level for the job's first half, and then falling. A matrix moves only as far as it stands out from noise."""
-        server, floor = self._job.server, self._job.training.final_rate_share
+        server, floor = self._job.server, LAST_RATE_SHARE
         fall = floor + (1 - floor) * min(max(2 * (1 - round_ / self._job.rounds), 0), 1)
         rate = server.learning_rate * self._network_step * fall * min(self.steps / WARM_STEPS, 1)
         memory = self.squares[2:]

@@ -16,6 +16,7 @@ from fleet_core.secure_sum.collector import Opened
 
 RANGE = 3.5  # of the grid without noise, in root-mean-square values of an update at the clip
 NOISED_RANGE = 8
+MOST_SUM = 2**31 - 1  # in a ring of 32 bits
 # Rounding adds to the sensitivity. With this many steps to the root mean square it adds 1% and 3%.
 NOISED_RESOLUTION = {"device": 4, "subject": 32}
 TALLY_SHARE = 0.05  # of a round's budget, for the count of clipped updates
@@ -33,13 +34,17 @@ def update_terms(job: Job, size: int, quorum: int, mask: Mask, clip: float, rho:
     typical = clip / math.sqrt(count)
     if not privacy.noised and privacy.unit == "device":
         limit = 2 ** (job.compression.upload_bits - 1) - 1
-        return _with_ring(replace(terms, step=RANGE * typical / limit, limit=limit))
+        limit = min(limit, MOST_SUM // size)
+        widest = clip if privacy.clip else RANGE * typical
+        return _with_ring(replace(terms, step=widest / limit, limit=limit))
     if privacy.noised and terms.tallies:
         terms = _with_tally_noise(terms, privacy, TALLY_SHARE * rho)
         rho *= 1 - TALLY_SHARE
+    # A job that fixes its clip may put all of an update's norm in a few values.
+    reach = math.sqrt(count) if privacy.clip else NOISED_RANGE
     resolution = float(NOISED_RESOLUTION[privacy.unit])
     for _ in range(32):  # coarser, until the sum fits in 32 bits
-        limit = math.ceil(NOISED_RANGE * resolution * _units(privacy))
+        limit = math.ceil(reach * resolution * _units(privacy))
         terms = replace(terms, step=typical / resolution, limit=limit)
         if privacy.noised:
             sensitivity = release.vector_sensitivity(terms, privacy)

@@ -1,0 +1,155 @@
+"""Evaluates formulas over a table's columns, such as `TRAIN_CO * (GA == 0)`. Nothing in them is run as Python.
+
+A blank cell is NaN, and stays so through comparisons. `and` and `or` ignore it where the other side settles the matter.
+"""
+
+import ast
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from edge_agent.intake import cells
+from edge_agent.intake.numbers import read_numbers
+from edge_agent.intake.settings import DataSettings
+from edge_agent.intake.table import Table
+from fleet_core.arrays import Doubles, Flags
+from fleet_core.errors import InputError
+
+MOST_CHARACTERS = 400
+
+_TRUTHS = dict.fromkeys(("true", "yes", "y", "t"), 1.0) | dict.fromkeys(("false", "no", "n", "f"), 0.0)
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.Pow: np.power,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+}
+_FUNCTIONS: dict[tuple[str, int], Callable[..., Any]] = {
+    ("log", 1): np.log,
+    ("exp", 1): np.exp,
+    ("sqrt", 1): np.sqrt,
+    ("abs", 1): np.abs,
+    ("min", 2): np.minimum,
+    ("max", 2): np.maximum,
+}
+
+
+def label_key(text: str) -> str:
+    """Equal for spellings of one category: Car and car, or 1, 01, 1.00 and true."""
+    text = cells.tidy(text).casefold()
+    if text in _TRUTHS and len(text) > 1:
+        return str(int(_TRUTHS[text]))
+    whole = re.fullmatch(r"\+?0*(\d+)([.,]0{1,2}|\.0+)?", text)
+    return whole[1] if whole else "" if text in cells.BLANKS and text != "none" else text
+
+
+class Columns:
+    """One table's columns, each parsed at most once."""
+
+    def __init__(self, table: Table, settings: DataSettings) -> None:
+        self.table, self._settings = table, settings
+        self._numbers: dict[int, Doubles] = {}
+
+    def has(self, text: str) -> bool:
+        """Whether this names a column. Names match loosely, so `a - b` must not pass for a column `a_b`."""
+        loose = not re.search(r"[-+*/=<>`]|\w\(|^[\d.]+$", text) and self.table.matches(text)
+        return text in self.table.names and not text.isdigit() or bool(loose)
+
+    def labels(self, name: str, setting: str) -> np.ndarray[Any, Any]:
+        """Each row's cell, as `label_key` spells it."""
+        codes, texts = self.table.texts(self.table.find(name, setting))
+        missing = {label_key(code) for code in self._settings.missing}
+        return np.array(["" if key in missing else key for key in map(label_key, texts)], object)[codes]
+
+    def evaluate(self, formula: str, setting: str) -> Doubles:
+        """A number for each row."""
+        if self.has(formula):
+            return self._column(self.table.find(formula, setting))
+        quoted: list[str] = []
+
+        def stand_in(match: re.Match[str]) -> str:
+            quoted.append(match[1])
+            return f"_{len(quoted) - 1}_"
+
+        def name_of(node: ast.Name) -> str:
+            return {f"_{number}_": name for number, name in enumerate(quoted)}.get(node.id, node.id)
+
+        try:
+            if len(formula) > MOST_CHARACTERS:
+                raise SyntaxError
+            tree = ast.parse(re.sub(r"`([^`]*)`", stand_in, formula).strip(), mode="eval")
+            with np.errstate(all="ignore"):
+                return self._value(tree.body, name_of, setting) + np.zeros(len(self.table.body))
+        except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError):
+            raise InputError(
+                f"{self.table.place}: {setting} is {formula[:80]!r}, which is neither a column nor a formula. Use "
+                f"+ - * / ** == != < > in, and, or, not, log, min and max, within {MOST_CHARACTERS} characters. "
+                "Put `backticks` round names with spaces"
+            ) from None
+
+    def refuse(self, rows: Flags, problem: str) -> InputError:
+        """An error that points at the first of these rows."""
+        more = f" (and {rows.sum() - 1:,} more)" if rows.sum() > 1 else ""
+        return InputError(f"{self.table.place}, line {self.table.body.index[rows.argmax()]}{more}: {problem}")
+
+    def _column(self, column: int) -> Doubles:
+        if column not in self._numbers:
+            codes, texts = self.table.texts(column)
+            words = [text.strip().lower() for text in texts]
+            if all(word in _TRUTHS or word in cells.BLANKS for word in words):
+                self._numbers[column] = np.array([_TRUTHS.get(word, np.nan) for word in words])[codes]
+            else:
+                self._numbers[column] = read_numbers(self.table, [column], self._settings)[:, 0]
+        return self._numbers[column]
+
+    def _value(self, node: ast.expr, name_of: Callable[[ast.Name], str], setting: str) -> Any:
+        value = functools.partial(self._value, name_of=name_of, setting=setting)
+        match node:
+            case ast.Constant(int(number) | float(number)):
+                return np.float64(number)
+            case ast.Name():
+                return self._column(self.table.find(name_of(node), setting))
+            case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
+                return _OPERATORS[type(operator)](value(left), value(right))
+            case ast.UnaryOp(ast.Not(), operand):
+                return 1 - _truth(value(operand))
+            case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
+                return _OPERATORS[type(sign)](value(operand))
+            case ast.Call(ast.Name(name), arguments, []) if (name, len(arguments)) in _FUNCTIONS:
+                return _FUNCTIONS[name, len(arguments)](*map(value, arguments))
+            case ast.BoolOp(joint, operands):
+                truths = np.array(np.broadcast_arrays(*(_truth(value(one)) for one in operands)))
+                settling = float(isinstance(joint, ast.Or))
+                return np.where((truths == settling).any(0), settling, truths.mean(0))
+            case ast.Compare(ast.Name() as column, [test], [listed]) if _names_labels(test, listed):
+                wanted = ast.literal_eval(listed)
+                keys = [label_key(str(one)) for one in ([wanted] if isinstance(wanted, str) else wanted)]
+                found = np.isin(self.labels(name_of(column), setting), keys)
+                return (found != isinstance(test, ast.NotIn | ast.NotEq)).astype(np.float64)
+            case ast.Compare(left, [test], [right]) if type(test) in _OPERATORS:
+                one, other = value(left), value(right)
+                return np.where(np.isnan(one + other), np.nan, _OPERATORS[type(test)](one, other))
+        raise SyntaxError
+
+
+def _truth(values: Any) -> Any:
+    return np.abs(np.sign(values))
+
+
+def _names_labels(test: ast.cmpop, listed: ast.expr) -> bool:
+    if isinstance(test, ast.In | ast.NotIn):
+        return isinstance(listed, ast.Tuple | ast.List)
+    is_text = isinstance(listed, ast.Constant) and isinstance(listed.value, str)
+    return is_text and isinstance(test, ast.Eq | ast.NotEq)
