@@ -52,8 +52,8 @@ def _check_roadside(settings: AgentSettings, profile: Profile) -> None:
         )
     if settings.mqtt.password_file:
         read_secret(settings.mqtt.password_file, "mqtt.password_file")
-    if settings.data.graph or settings.data.outside_paths:
-        log.warning("data.graph and data.outside_paths are not used on a device")
+    if settings.data.beside:
+        log.warning("data.beside is not used on a device, which keeps only the value that it forecasts")
 
 
 def _load_policy(state: Path, settings: UnitSettings) -> Policy:

@@ -13,16 +13,22 @@ from edge_agent.intake.series import Series
 from edge_agent.readings.pushed import Inlet
 from edge_agent.readings.records import spell_time, wall_seconds
 from edge_agent.readings.store import Store
+from edge_agent.readings.surroundings import Surroundings
 from edge_agent.readings.watcher import Watcher
 from edge_agent.rounds.device import NotYet
 from edge_agent.rounds.learner import Learner
 from edge_agent.scheduler.feed import TrafficFeed, live_split
 from edge_agent.serving.bench import BenchFeed
+from edge_agent.serving.bulletin import Origin
+from edge_agent.serving.exchange import Exchange
 from edge_agent.serving.forecaster import Forecaster
-from edge_agent.serving.outlook import Model, is_isolated, modelled
+from edge_agent.serving.outlook import Model, modelled
 from edge_agent.serving.routes import TrafficRoutes
 from edge_agent.serving.site_broker import SiteBroker
+from edge_agent.serving.sources import Sources
 from edge_agent.serving.web import Route
+from edge_agent.tasks.traffic.data import load_traffic_model
+from edge_agent.training.engine import Engine
 from fleet_core.artifact.folder import Artifact
 from fleet_core.artifact.manifest import Manifest
 from fleet_core.errors import InputError
@@ -48,7 +54,13 @@ class TrafficDuty:
             settings.data,
             lambda: wall_seconds(datetime.now(UTC), zone),
         )
-        forecaster = self.forecaster = Forecaster(store, settings.forecast, settings.alerts, forecasting)
+        self.surroundings = Surroundings(settings.data, store.series, self._renew)
+        sources = self._sources = Sources(self.surroundings, Exchange(store, self._renew))
+        forecaster = self.forecaster = Forecaster(
+            store, settings.forecast, settings.alerts, sources.prepare_for, forecasting
+        )
+        self._borrowed = _borrow(Path(settings.forecast.model)) if settings.forecast.model else None
+        forecaster.serve(self._borrowed)
         inlet = self._inlet = Inlet(store, settings.data, settings.readings.max_per_s)
         self._watcher = Watcher(store, settings.data, settings.readings)
         self._site = (
@@ -77,7 +89,7 @@ class TrafficDuty:
             live_split(read())
         except InputError:
             raise NotYet(TOO_FEW) from None
-        feed = BenchFeed(self.forecaster.bench, read, manifest, is_isolated(job))
+        feed = BenchFeed(self.forecaster.bench, read, job, manifest, self._sources)
         if not feed.examples:
             raise NotYet(TOO_FEW)
         return feed
@@ -90,13 +102,13 @@ class TrafficDuty:
         learner.data.take_in()
 
     def serve(self, model: Model) -> None:
-        self.forecaster.serve(model)
+        self.forecaster.serve(model if model.origin.version else self._borrowed or model)
 
     def routes(self) -> Mapping[str, Route]:
         return TrafficRoutes(self.store, self._inlet, self.forecaster).table
 
     def parts(self) -> list[Part]:
-        return [one.run for one in (self.forecaster, self._watcher, self._site) if one]
+        return [one.run for one in (self.forecaster, self._watcher, self.surroundings, self._site) if one]
 
     def describe(self) -> dict[str, Any]:
         store, bulletin = self.store, self.forecaster.bulletin
@@ -111,6 +123,7 @@ class TrafficDuty:
                 store.disk_problem and f"readings cannot be written: {store.disk_problem}",
                 self.forecaster.problem,
                 self._site and self._site.problem,
+                *self.surroundings.problems,
                 *list(self._watcher.problems.values())[:20],
             ],
         }
@@ -121,7 +134,16 @@ class TrafficDuty:
 
     def interrupt(self) -> None:
         self._watcher.interrupt()
+        self._sources.exchange.stop()
         self.forecaster.hurry()
 
     def close(self) -> None:
         self.store.close()
+
+    def _renew(self) -> None:
+        self.forecaster.renew()
+
+
+def _borrow(folder: Path) -> Model:
+    artifact = load_traffic_model(folder)
+    return Model(Origin(0, 0, personalized=False), Job(), Engine(artifact), artifact.weights)

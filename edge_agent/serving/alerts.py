@@ -5,9 +5,10 @@ import numpy as np
 from edge_agent.intake.series import Series
 from edge_agent.readings.records import spell_time
 from edge_agent.serving.bulletin import Alert
-from edge_agent.serving.outlook import RECENT_STEPS, Outlook
+from edge_agent.serving.outlook import Outlook
 from edge_agent.serving.settings import AlertSettings
 from edge_agent.tasks.traffic.cleaning import LEVEL_QUANTILE
+from edge_agent.tasks.traffic.intervals import RECENT_STEPS
 
 MARGIN = 0.1  # of the threshold; a road that hovers around it must not raise an alert at every step
 LEAST_READINGS = 12  # from which a road's free flow is told

@@ -4,15 +4,21 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from edge_agent.intake.series import Series
+from edge_agent.lockstep.group import Group
 from edge_agent.scheduler.feed import TrafficFeed
+from edge_agent.serving.outlook import modelled
+from edge_agent.serving.sources import Sources
 from edge_agent.tasks.task import Predict, Score
 from edge_agent.tasks.traffic import TrafficData
-from edge_agent.tasks.traffic.data import HasSettings
+from edge_agent.tasks.traffic.mixer import Mixer
 from fleet_core.arrays import Batch
+from fleet_core.artifact.manifest import Manifest
+from fleet_core.job.spec import Job
 
 
 class Bench:
@@ -35,10 +41,17 @@ class BenchFeed(TrafficFeed):
     """A job's training data, which gives way to forecasts and to other jobs."""
 
     def __init__(
-        self, bench: Bench, read: Callable[[], Series], manifest: HasSettings, isolated: bool
+        self, bench: Bench, read: Callable[[], Series], job: Job, manifest: Manifest, sources: Sources
     ) -> None:
-        self._bench = bench
-        super().__init__(read, None, manifest, isolated=isolated)
+        self._bench, self._job, self._sources = bench, job, sources
+        self._own_manifest = manifest
+        self._mixer: Mixer | None = None
+        super().__init__(read, None, manifest)
+
+    def use_group(self, group: Group) -> None:
+        if "areas" in self._manifest.settings:
+            own = partial(modelled, job=self._job, manifest=self._own_manifest)
+            self._mixer = self._sources.exchange.join(group, self._job.seed, own)
 
     def sample(self, count: int, rng: np.random.Generator) -> Batch:
         with self._bench.lock:
@@ -59,5 +72,6 @@ class BenchFeed(TrafficFeed):
 
     def _build(self, series: Series) -> TrafficData:
         with self._bench.cleared(self):
-            self._data = data = super()._build(series)
+            heard = self._mixer.heard if self._mixer else None
+            self._data = data = self._sources.prepare(series, self._job, self._own_manifest, heard)
         return data

@@ -8,7 +8,7 @@ import msgspec
 class Origin(msgspec.Struct, frozen=True):
     """Which model a forecast comes from."""
 
-    job: int
+    job: int  # 0 for the model in `forecast.model`
     version: int  # 0 until the fleet has promoted one
     personalized: bool
 
@@ -41,6 +41,9 @@ class Bulletin(msgspec.Struct, frozen=True):
     unit: str = ""
     coverage: float = 0.0
     model: Origin | None = None
+    group: Literal["heard", "silent"] | None = (
+        None  # for a model that reads other devices: at the newest step
+    )
     sensors: list[SensorForecast] = []
     alerts: list[Alert] = []  # the active ones
 
@@ -59,6 +62,8 @@ class Scores(msgspec.Struct, frozen=True):
 def name_model(origin: Origin | None) -> str:
     if origin is None:
         return "the last value (no model yet)"
+    if not origin.job:
+        return "the one in forecast.model"
     if not origin.version:
         return f"job {origin.job}, " + (
             "trained on this device alone" if origin.personalized else "untrained"
@@ -83,6 +88,10 @@ def tabulate(bulletin: Bulletin) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     what = " in ".join(filter(None, [bulletin.quantity.capitalize() or "Readings", bulletin.unit]))
     lines = [f"{what}, with {bulletin.coverage:.0%} intervals. Model: {name_model(bulletin.model)}."]
+    if bulletin.group == "silent":
+        lines.append(
+            "The other devices were not heard at this step, so these forecasts are from local readings."
+        )
     lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     lines += [
         f"Congestion at {alert.sensor} from {alert.begins}: {alert.worst:g} against a threshold of {alert.threshold:g}"

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import Literal
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from edge_agent.serving.bulletin import Bulletin, SensorForecast
 from edge_agent.serving.outlook import Calibration, Fitted, Model, Outlook, calibrate, look_ahead
 from edge_agent.serving.scorecard import Scorecard
 from edge_agent.serving.settings import AlertSettings, ForecastSettings
+from edge_agent.tasks.traffic import TrafficData
 from fleet_core.arrays import Floats
 from fleet_core.errors import InputError
 
@@ -36,6 +38,7 @@ class Forecaster:
         store: Store,
         settings: ForecastSettings,
         alerts: AlertSettings,
+        prepare: Callable[[Series, Model], TrafficData],
         priority: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext,
     ) -> None:
         """Training holds off inside `priority`."""
@@ -48,6 +51,8 @@ class Forecaster:
         self.scorecard = Scorecard(settings.coverage, store.records(SCORES).get(SCORES))
         self.scores = self.scorecard.scores()
         self._store, self._coverage, self._priority = store, settings.coverage, priority
+        self._prepare = prepare
+        self._group: Literal["heard", "silent"] | None = None
         self._calibration: tuple[object, Calibration] | None = None
         self._issued = -1  # the store's revision
         self._saved_hour = 0
@@ -58,6 +63,11 @@ class Forecaster:
     def serve(self, model: Model | None) -> None:
         self.model = model
         self._due.set()
+
+    def renew(self) -> None:
+        """Something other than the readings has changed that features are made from."""
+        with self.bench.cleared():
+            self._due.set()
 
     def hurry(self) -> None:
         """Cuts its rest short."""
@@ -113,18 +123,28 @@ class Forecaster:
             unit=series.unit,
             coverage=self._coverage,
             model=model.origin if model else None,
+            group=self._group,
             sensors=_by_sensor(series, outlook),
             alerts=[alert for alert in self.alerts.states.values() if alert.active],
         )
 
     def _look(self, series: Series, model: Model | None) -> Outlook:
-        fitted: Fitted | None = (model.prepare(series), model.predict) if model else None
+        fitted: Fitted | None = (self._prepare(series, model), model.predict) if model else None
+        heard = fitted[0].heard_before if fitted else None
         steps, newest = len(series.values), int(series.times[-1].astype(np.int64)) // series.step_s
         # The count of readings, coarsely, so that history which arrives late is taken in too.
         amount = int(8 * np.log2(np.isfinite(series.values).sum()))
-        key = model, series.sensors, newest // RECALIBRATE_STEPS, min(steps, YOUNG_STEPS), amount
+        key: tuple[object, ...] = (
+            model,
+            series.sensors,
+            newest // RECALIBRATE_STEPS,
+            min(steps, YOUNG_STEPS),
+            amount,
+        )
+        key += heard is not None and heard.any(), fitted and fitted[0].series.outside_names
         if self._calibration is None or self._calibration[0] != key:
             self._calibration = key, calibrate(series, fitted, self._coverage)
+        self._group = None if heard is None else "heard" if heard[-1] else "silent"
         return look_ahead(series, fitted, self._calibration[1], self.scorecard.stretch)
 
 

@@ -6,21 +6,17 @@ from functools import partial
 import numpy as np
 
 from edge_agent.intake.series import Series
-from edge_agent.scheduler.feed import TrafficFeed
 from edge_agent.serving.bulletin import Origin
 from edge_agent.tasks.task import Predict
 from edge_agent.tasks.traffic import HORIZON, TrafficData
 from edge_agent.tasks.traffic.baselines import last_value
-from edge_agent.tasks.traffic.scoring import target_steps
+from edge_agent.tasks.traffic.intervals import RECENT_STEPS, Intervals
 from edge_agent.training.engine import Engine
 from fleet_core.arrays import Flags, Floats, Indices
 from fleet_core.artifact.manifest import Manifest
 from fleet_core.job.spec import Job
 
 PATIENCE_STEPS = 2  # a sensor that is further behind the others is forecast from their present, not its past
-CALIBRATION_ORIGINS = 200
-LEAST_ERRORS = 10  # at each horizon, from which an interval is told
-RECENT_STEPS = 2016
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +29,6 @@ class Model:
     @property
     def predict(self) -> Predict:
         return partial(self.engine.predict, self.weights)
-
-    def prepare(self, series: Series) -> TrafficData:
-        own = modelled(series, self.job, self.engine.manifest)
-        return TrafficFeed(lambda: own, None, self.engine.manifest, isolated=is_isolated(self.job)).data
 
 
 def is_isolated(job: Job) -> bool:
@@ -52,11 +44,10 @@ def modelled(series: Series, job: Job, manifest: Manifest) -> Series:
 
 @dataclass(frozen=True)
 class Calibration:
-    """From held-out readings. Arrays are (HORIZON, sensors)."""
+    """From held-out readings."""
 
-    fallback: Flags  # where the last value does better
-    below: Floats  # how far the interval reaches under the forecast; NaN if unknown
-    above: Floats
+    fallback: Flags  # (HORIZON, sensors): where the last value does better
+    intervals: Intervals
 
 
 @dataclass(frozen=True)
@@ -77,22 +68,14 @@ Fitted = tuple[TrafficData, Predict]
 
 
 def calibrate(series: Series, fitted: Fitted | None, coverage: float) -> Calibration:
-    """Split conformal intervals: the quantiles of each sensor's own errors, at each horizon."""
     fallback = np.ones((HORIZON, len(series.sensors)), bool)
     steps = len(series.values)
     origins = np.arange(max(1, steps - RECENT_STEPS), steps - HORIZON + 1)
     if fitted:
         data, predict = fitted
         origins, fallback[:, : data.subjects] = data.split.validation, data.calibrate(predict)
-    origins = origins[:: max(1, -(-len(origins) // CALIBRATION_ORIGINS))]
-    errors = series.values[target_steps(origins)] - _forecast(series, fitted, origins, fallback)
-    errors = np.sort(np.concatenate([errors, np.full((1, *fallback.shape), np.nan, np.float32)]), axis=0)
-    count = np.isfinite(errors).sum(axis=0)
-    tail = np.maximum(np.floor((count + 1) * (1 - coverage) / 2).astype(np.int64) - 1, 0)
-    low, high = (np.take_along_axis(errors, rank[None], 0)[0] for rank in (tail, count - 1 - tail))
-    unknown = (count < LEAST_ERRORS).any(axis=0)
-    low[:, unknown] = high[:, unknown] = np.nan
-    return Calibration(fallback, np.maximum(-low, 0), np.maximum(high, 0))
+    forecast = partial(_forecast, series, fitted, fallback=fallback)
+    return Calibration(fallback, Intervals.fit(series.values, origins, forecast, coverage))
 
 
 def look_ahead(series: Series, fitted: Fitted | None, calibration: Calibration, stretch: Floats) -> Outlook:
@@ -104,13 +87,16 @@ def look_ahead(series: Series, fitted: Fitted | None, calibration: Calibration, 
     stale = newest < present - PATIENCE_STEPS
     start = np.where(stale, present, newest)
     distinct, which = np.unique(start + 1, return_inverse=True)
-    forecast = _forecast(series, fitted, distinct, calibration.fallback)[which, :, columns].T
+    made = _forecast(series, fitted, distinct, calibration.fallback)
+    reach = calibration.intervals.reach(series.values, distinct, made)
+    forecast, below, above = (one[which, :, columns].T for one in (made, *reach))
+    band = calibration.intervals.band(forecast, stretch[:, None] * below, stretch[:, None] * above)
     seconds, last = series.times.astype(np.int64), series.values[newest, columns]
     return Outlook(
         times=seconds[start] + series.step_s * np.arange(1, HORIZON + 1)[:, None],
         forecast=forecast,
-        lower=np.maximum(forecast - stretch[:, None] * calibration.below, 0),
-        upper=forecast + stretch[:, None] * calibration.above,
+        lower=band.lower,
+        upper=band.upper,
         last=last,
         last_times=seconds[newest],
         by_model=np.asarray((np.abs(forecast - last) > 1e-5 * last).any(axis=0)),

@@ -11,12 +11,11 @@ from edge_agent.intake.settings import DAY_S
 from edge_agent.serving.bulletin import Scores
 from edge_agent.serving.outlook import Outlook
 from edge_agent.tasks.traffic import HORIZON
+from edge_agent.tasks.traffic.intervals import restretch
 from fleet_core.arrays import Doubles, Floats
 
 KEPT_DAYS = 7
 MOST_WAITING = 3 * HORIZON  # forecasts; a reading that comes later than these is stored but not scored
-ADAPTATION = 0.1  # for a step of all sensors: the change in log width for each unit of excess misses
-MOST_STRETCH = 5.0
 _COUNT, _ABSOLUTE, _SQUARED, _BASELINE, _BOUNDED, _INSIDE = range(6)
 _FORECAST, _LOWER, _UPPER, _LAST = range(4)
 
@@ -73,7 +72,9 @@ class Scorecard:
             parts = [due, error, error**2, np.abs(cells[_LAST] - truth), np.isfinite(cells[_LOWER]), inside]
             sums = np.array(parts, np.float64).sum(axis=2, where=due)
             self._days[start_s // DAY_S] = self._days.get(start_s // DAY_S, 0 * sums) + sums
-            self._adapt(sums, len(series.sensors))
+            self.stretch = restretch(
+                self.stretch, sums[_BOUNDED], sums[_INSIDE], len(series.sensors), self._coverage
+            )
             cells[_FORECAST, due] = np.nan
         self._days = dict(list(self._days.items())[-KEPT_DAYS:])
 
@@ -94,12 +95,6 @@ class Scorecard:
     def saved(self) -> bytes:
         days = {day: sums.tolist() for day, sums in self._days.items()}
         return msgspec.json.encode(Saved(1, days, self.stretch.tolist()))
-
-    def _adapt(self, sums: Doubles, sensors: int) -> None:
-        """Adaptive conformal inference (Gibbs and Candes 2021), on the width in place of the level."""
-        excess = (self._coverage * sums[_BOUNDED] - sums[_INSIDE]) / sensors
-        stretch = self.stretch * np.exp(ADAPTATION * excess)
-        self.stretch = stretch.clip(1 / MOST_STRETCH, MOST_STRETCH).astype(np.float32)
 
 
 def _mean(total: float, count: float) -> float | None:

@@ -2,7 +2,7 @@
 
 import ipaddress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
@@ -13,7 +13,10 @@ DEFAULT_PORT = 8790
 
 
 class ForecastSettings(Settings, frozen=True):
-    coverage: Annotated[float, Meta(ge=0.5, le=0.99)] = 0.9  # of the truth, by the intervals
+    PATH_KEYS: ClassVar = {"model": ".+"}
+
+    coverage: Annotated[float, Meta(ge=0.5, le=0.99)] = 0.8  # of the truth, by the intervals
+    model: str | None = None  # an artifact's folder, served until the fleet has promoted a model
     adapt_hours: Annotated[float, Meta(gt=0)] = 6.0  # of new readings, after which it personalizes again
 
 

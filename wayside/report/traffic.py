@@ -14,9 +14,11 @@ from edge_agent.intake.series import Series
 from edge_agent.tasks.traffic import HORIZON, Errors, Split, baselines
 from edge_agent.tasks.traffic.clock import WEEK_S
 from edge_agent.tasks.traffic.congestion import Congestion
+from edge_agent.tasks.traffic.intervals import COVERAGE
 from edge_agent.tasks.traffic.scoring import Band, target_steps
 from fleet_core.arrays import Floats, Indices
 from wayside.report.cells import cell
+from wayside.report.summary import figure
 from wayside.simulation.traffic.serving import Served
 
 
@@ -80,3 +82,14 @@ def write_predictions(scored: Scored, path: Path) -> None:
             rows = pc.binary_join_element_wise(cell(sensor), middle, values, ",")
             file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\n")[0].as_buffer())
             file.write(b"\n")
+
+
+def tabulate(scored: Scored) -> str:
+    """The test errors, for a terminal."""
+    lines = [f"{'':22}{'MAE':>9}{'RMSE':>9}{'MAPE %':>9}{'F1':>9}"]
+    for name, errors in {"the model": scored.errors, **scored.baselines}.items():
+        figures = (errors.metrics().get(key, np.nan) for key in ("mae", "rmse", "mape", "f1"))
+        lines.append(f"{name.replace('_', ' '):22}" + "".join(f"{figure(value):>9}" for value in figures))
+    if coverage := scored.errors.metrics().get("coverage"):
+        lines.append(f"The {COVERAGE:.0%} intervals held {coverage:.1%} of the test readings.")
+    return "\n".join(lines)

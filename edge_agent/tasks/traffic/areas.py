@@ -7,7 +7,7 @@ import numpy as np
 from edge_agent.tasks.traffic.clock import Clock
 from edge_agent.tasks.traffic.context import COMPANY_FEATURES, Company
 from edge_agent.tasks.traffic.neighbours import NEWEST_STEPS, unit_rows
-from edge_agent.tasks.traffic.scoring import LAGS
+from edge_agent.tasks.traffic.scoring import HORIZON, LAGS
 from edge_agent.tasks.traffic.tracks import Track, build_tracks
 from fleet_core.arrays import Floats, Indices
 
@@ -30,9 +30,10 @@ class Areas:
 
     def __init__(self, heard: Heard | None, tracks: Floats, clock: Clock, train_end: int) -> None:
         self._company: Company | None = None
+        self.known = np.zeros(len(clock.seconds) - HORIZON + 1, bool)  # by origin: the step before was heard
         if heard is None or not heard.means.size:
             return
-        seconds = clock.seconds[: tracks.shape[2] - 2 * LAGS]
+        seconds = clock.seconds[:-HORIZON]
         rows = np.searchsorted(heard.seconds, seconds).clip(max=len(heard.seconds) - 1)
         known = heard.seconds[rows] == seconds
         fitted = np.flatnonzero(known[:train_end])[-NEWEST_STEPS:]
@@ -46,7 +47,7 @@ class Areas:
         self._company = Company(
             build_tracks(means, clock, train_end), likeness[:, read], READ_AREAS, sharpness=4
         )
-        self._known = np.concatenate([[False], known])  # by origin
+        self.known[1:] = known
 
     def rows(self, sensors: Indices, origins: Indices, last: Floats) -> Floats:
         """(examples, AREA_FEATURES). All zeros where the step before the origin was not heard."""
@@ -54,5 +55,5 @@ class Areas:
         if self._company:
             self._company.fill(sensors, origins, last, out)
             out[:, -1] = 1
-            out *= self._known[origins, None]
+            out *= self.known[origins, None]
         return out

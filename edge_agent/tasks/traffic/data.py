@@ -1,6 +1,7 @@
 """One device's traffic records, as training examples, validation scores and forecasts."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -16,6 +17,7 @@ from edge_agent.tasks.traffic.features import FEATURES, GAIN, Features
 from edge_agent.tasks.traffic.scoring import HORIZON, Split, target_steps
 from edge_agent.tasks.traffic.vicinity import Vicinity
 from fleet_core.arrays import Batch, Flags, Floats, Indices
+from fleet_core.artifact.folder import Artifact, load_artifact
 from fleet_core.errors import InputError
 
 _CHUNK = 4096  # examples in one call of the model
@@ -76,6 +78,11 @@ class TrafficData:
     def subjects(self) -> int:
         """How many sensors there are."""
         return len(self.series.sensors)
+
+    @property
+    def heard_before(self) -> Flags | None:
+        """(T + 1,) by origin: whether other devices' areas are known. None if the model does not read them."""
+        return self._areas.known if self._areas else None
 
     def hear(self, heard: Heard | None) -> None:
         """Gives a model that reads other devices' areas what the group has summed. Others ignore it."""
@@ -188,6 +195,14 @@ def _windows_with_targets(readings: Floats, origins: Indices) -> Indices:
     for ahead in range(HORIZON):
         wanted[:, origins] |= known[:, origins + ahead]
     return np.flatnonzero(wanted)
+
+
+def load_traffic_model(folder: Path) -> Artifact:
+    """A trained artifact, to serve sensors that it may never have seen."""
+    artifact = load_artifact(folder)
+    if "sensors" not in artifact.manifest.settings or artifact.manifest.task not in (None, "traffic"):
+        raise InputError(f"{folder}: not a traffic model. Give the artifact folder of a traffic run")
+    return artifact
 
 
 def _check_fit(series: Series, graph: Floats | None, settings: Mapping[str, int | float | str]) -> None:

@@ -68,14 +68,15 @@ def test_intervals_have_the_width_that_theory_gives_and_widen_when_the_noise_doe
         [{"sensor": n, "time": time_of(t), "value": rng.normal(80, 2)} for t in range(4 * DAY) for n in names]
     )
 
-    def width():
-        return np.mean([np.subtract(one.upper, one.lower) for one in unit.bulletin().sensors])
+    def widths(steps, noise):
+        issued = (step_of(unit, step, **{name: rng.normal(80, noise) for name in names}) for step in steps)
+        return [
+            np.mean([np.subtract(one.upper, one.lower) for one in sensors.values()]) for sensors in issued
+        ]
 
-    theory = 2 * 1.645 * 2 * np.sqrt(2)  # 90% of the difference of two readings
-    assert width() == pytest.approx(theory, rel=0.08)
-    for step in range(4 * DAY, 4 * DAY + 70):
-        step_of(unit, step, **{name: rng.normal(80, 4) for name in names})
-    assert width() == pytest.approx(2 * theory, rel=0.2)
+    theory = 2 * 1.2816 * 2 * np.sqrt(2)  # 80% of the difference of two readings
+    assert np.mean(widths(range(4 * DAY, 4 * DAY + 20), 2)) == pytest.approx(theory, rel=0.1)
+    assert np.mean(widths(range(4 * DAY + 20, 4 * DAY + 90), 4)[-20:]) == pytest.approx(2 * theory, rel=0.2)
 
 
 def test_an_alert_is_raised_once_and_cleared_only_well_above_the_threshold(unit):

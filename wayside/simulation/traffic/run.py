@@ -1,16 +1,9 @@
 """From a road network's readings to a trained artifact and a report."""
 
 from functools import partial
-from pathlib import Path
 
 import msgspec
-import numpy as np
 
-from edge_agent.intake.graph import read_graph
-from edge_agent.intake.reader import read_series
-from edge_agent.intake.series import Series
-from edge_agent.tasks.traffic import Split
-from edge_agent.tasks.traffic.scoring import target_steps
 from fleet_core.artifact.folder import Artifact
 from fleet_core.errors import InputError
 from wayside.report.charts import draw_charts
@@ -27,6 +20,7 @@ from wayside.simulation.settings import DEFAULT_DEVICES, Simulation
 from wayside.simulation.stream.run import settle_stream, stream
 from wayside.simulation.traffic.central import train_centrally
 from wayside.simulation.traffic.districts import split_sensors
+from wayside.simulation.traffic.network import read_network
 from wayside.simulation.traffic.resident import form_districts
 
 LEAST_ROOM = 64  # sensors in an exported model, so that most runs find one export in the cache
@@ -37,14 +31,10 @@ def run(simulation: Simulation, occasion: Occasion) -> TrafficReport:
         raise InputError(
             "seeds is for tasks on people's records. For traffic, `wayside tune` compares over seeds"
         )
-    paths, watch = [Path(path) for path in simulation.data.paths], occasion.watch
-    graph_path = Path(simulation.data.graph) if simulation.data.graph else None
-    streamed = simulation.stream.enabled
+    watch, streamed = occasion.watch, simulation.stream.enabled
     with hire(0 if streamed else min(cores(), simulation.devices or DEFAULT_DEVICES)) as lines:
         watch("Reading the data")
-        series = read_series(paths, simulation.data)
-        _check_length(series, paths[0])
-        graph = read_graph(graph_path, series.sensors, simulation.data) if graph_path else None
+        series, graph = read_network(simulation.data)
         devices = simulation.devices or min(DEFAULT_DEVICES, len(series.sensors))
         columns = split_sensors(len(series.sensors), devices, graph)
         most = max(map(len, columns))
@@ -75,20 +65,6 @@ def run(simulation: Simulation, occasion: Occasion) -> TrafficReport:
     page = render("traffic.html.jinja", report, charts=charts)
     occasion.publish(report, page, artifact, federation.models(artifact), partial(write_predictions, scored))
     return report
-
-
-def _check_length(series: Series, path: Path) -> None:
-    try:
-        split = Split.of(len(series.values))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    for part, origins in (("training", split.train), ("validation", split.validation), ("test", split.test)):
-        steps = np.unique(target_steps(origins))
-        if not np.isfinite(series.values[steps]).any():
-            raise InputError(
-                f"{path}: no readings in time steps {steps[0]} to {steps[-1]}, the {part} part of the 60/20/20 "
-                "split. Give a period with readings throughout"
-            )
 
 
 def _export(simulation: Simulation, sensors: int) -> Artifact:
