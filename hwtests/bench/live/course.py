@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from fleet_core.arrays import Doubles, Floats
+from fleet_core.arrays import Floats
 from fleet_core.artifact.folder import Artifact
 from fleet_core.job.spec import Job
 from hwtests.bench.live.processes import LOOPBACK, Processes, family_cpu_s
@@ -38,7 +38,7 @@ class Course:
 class Trace:
     """Entry n is for the model after n rounds, as the first device receives it."""
 
-    seconds: Doubles  # since the first model
+    seconds: list[float]  # since the first model
     weights: Floats
     sent: list[int]  # bytes through the proxy, both ways and for all devices, since they first connected
     round_s: float
@@ -64,4 +64,4 @@ def follow(course: Course, processes: Processes, proxy: Proxy, devices: Sequence
     arrivals = np.fromfile(path, arrival, last)
     seconds, rounds = arrivals["at"] - arrivals["at"][0], last - first
     round_s = float(seconds[last - 1] - seconds[first - 1]) / rounds
-    return Trace(seconds, arrivals["weights"], sent, round_s, spent / rounds / len(devices))
+    return Trace(seconds.tolist(), arrivals["weights"], sent, round_s, spent / rounds / len(devices))

@@ -19,6 +19,8 @@ from hwtests.bench.live.processes import LOOPBACK, Processes, free_ports, listen
 from hwtests.network.proxy import Proxy
 from hwtests.peers.flower_rounds.work import FOLDER_VARIABLE
 
+# Flower looks for the two names in the file's own text.
+SHIM = "from hwtests.peers.flower_rounds import supported\nclient = supported.client\nserver = supported.server\n"
 SPARE_ROUNDS = 50  # so that a run is still going when it is last looked at
 APP = """[project]
 name = "rounds"
@@ -49,9 +51,9 @@ def wayside(course: Course) -> Trace:
         return trace
 
 
-def flower_fastest(course: Course, programs: Path, momentum: float = 0.0) -> Trace:
+def flower_fastest(course: Course, programs: Path) -> Trace:
     """`programs` is the `bin` of an environment with Flower and PyTorch."""
-    with _flower(course, momentum) as (processes, proxy):
+    with _flower(course) as (processes, proxy):
         (port,) = free_ports(1)
         command = [programs / "python", "-m", "hwtests.peers.flower_rounds.fastest"]
         processes.start("server", [*command, port])
@@ -64,16 +66,14 @@ def flower_fastest(course: Course, programs: Path, momentum: float = 0.0) -> Tra
 
 
 def flower_supported(course: Course, programs: Path) -> Trace:
-    with _flower(course, 0.0) as (processes, proxy):
+    with _flower(course) as (processes, proxy):
         folder, (port, *node_ports) = processes.folder, free_ports(1 + len(course.records))
         processes.environment["PATH"] = f"{programs}:{processes.environment['PATH']}"
         # The one wait that Flower lets a user shorten. Its others, of 3 s, are fixed.
         processes.environment["FLWR_SUPEREXEC_TASK_POLL_INTERVAL"] = "0.2"
         (folder / "app").mkdir()
         (folder / "app/pyproject.toml").write_text(APP)
-        (folder / "app/rounds_app.py").write_text(
-            "from hwtests.peers.flower_rounds.supported import client, server"
-        )
+        (folder / "app/rounds_app.py").write_text(SHIM)
         (folder / "config.toml").write_text(
             f'[superlink]\ndefault = "bench"\n[superlink.bench]\naddress = "{LOOPBACK}:{port}"\n'
             f'root-certificates = "{folder / "ca.pem"}"\n'
@@ -106,7 +106,7 @@ def flower_supported(course: Course, programs: Path) -> Trace:
 
 
 @contextlib.contextmanager
-def _flower(course: Course, momentum: float) -> Iterator[tuple[Processes, Proxy]]:
+def _flower(course: Course) -> Iterator[tuple[Processes, Proxy]]:
     """Writes the same first weights, records, steps and learning rates that ours get, and a certificate."""
     with tempfile.TemporaryDirectory() as scratch:
         folder, authority, key = Path(scratch), Authority.found("flower"), new_key()
@@ -125,7 +125,7 @@ def _flower(course: Course, momentum: float) -> Iterator[tuple[Processes, Proxy]
             "records": [str(path) for path in course.records],
             "rates": [course.job.learning_rate(round_) for round_ in range(course.rounds + SPARE_ROUNDS)],
             "steps": course.job.training.most_steps,
-            "momentum": momentum,
+            "momentum": course.job.server.momentum,
         }
         (folder / "orders.json").write_text(json.dumps(orders))
         own = {"FLWR_HOME": scratch, FOLDER_VARIABLE: scratch, "PYTHONPATH": str(ROOT)}
