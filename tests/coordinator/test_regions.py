@@ -14,6 +14,7 @@ from fleet_core.errors import InputError
 from fleet_core.identity.keys import COORDINATOR
 from fleet_core.protocol.endpoint import Endpoint
 from tests.federation import TRUTH, WIDTH, Federation, Points, job_with, line_artifact
+from tests.live import LiveFleet, line_devices, wait_for
 from wayside.simulation.regions import place_devices
 
 TILT = np.random.default_rng(1).normal(size=WIDTH).astype(np.float32) / 16
@@ -110,7 +111,25 @@ def test_a_rollback_takes_every_region_back():
     assert_devices_hold_their_regions_model(federation.finish())
 
 
-@settings(max_examples=200, derandomize=True, deadline=None)
+@pytest.mark.slow
+def test_a_live_fleet_keeps_its_regions_through_a_kill(tmp_path):
+    with (
+        LiveFleet(tmp_path) as live,
+        line_devices([live.enrol(name, district=home) for name, home in DISTRICTS.items()]) as devices,
+    ):
+        wait_for(lambda: live.client.fleet().devices == {"idle": 8})
+        job_id = live.submit("regions.mode=clustered", "rounds=60")
+        wait_for(lambda: live.client.job(job_id).job.round >= 2)
+        live.kill_coordinator()
+        live.start_coordinator()
+        assert live.wait_until_ended(job_id, 300).job.round == 60
+        wait_for(lambda: all(one.participants[job_id].finished for one in devices.values()))
+    held = np.array([devices[name].participants[job_id].replica.weights for name in DISTRICTS])
+    within = max(np.ptp(held[:4], axis=0).max(), np.ptp(held[4:], axis=0).max())
+    assert 5 * within < np.abs(held[0] - held[4]).max()
+
+
+@settings(max_examples=200)
 @given(st.lists(st.sampled_from(["a", "b", "c", None]), min_size=3, max_size=30), st.integers(3, 6))
 def test_seating_by_region_seats_everyone_once_and_shrinks_no_cohort(homes, size):
     regions = {f"d{number}": home for number, home in enumerate(homes)}

@@ -7,9 +7,12 @@ from edge_agent.tasks.traffic import TrafficData
 from fleet_core.errors import InputError
 from model_export.catalog import open_recipe
 from model_export.models.traffic import MODELS, masked_l1
+from wayside.simulation.exporting import WINDOW_MODELS
+
+ROW_MODELS = [name for name in MODELS if name not in WINDOW_MODELS]
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ROW_MODELS)
 def test_a_model_starts_at_the_last_value_and_learns_from_the_devices_rows(name):
     torch.manual_seed(0)
     rng = np.random.default_rng(0)
@@ -37,11 +40,11 @@ def test_a_model_starts_at_the_last_value_and_learns_from_the_devices_rows(name)
     assert data.score(predict, 500).error < 0.3 * start.error
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ROW_MODELS)
 def test_shared_weights_do_not_depend_on_the_number_of_sensors(name):
     def shared(recipe):
         parameters = recipe.module.named_parameters()
-        return [weights.shape for key, weights in parameters if key.split(".")[0] not in recipe.personal]
+        return [weights.shape for key, weights in parameters if not key.startswith(recipe.personal)]
 
     assert shared(MODELS[name](sensors=1)) == shared(MODELS[name](sensors=300))
 

@@ -13,13 +13,13 @@ from fleet_core.arrays import Floats
 from wayside.report.drawing import OURS, Chart, draw
 
 KINDS = {
-    "recent": ("Its own last readings", OURS),
-    "usual": ("Its usual day", "#2f8f5b"),
-    "week": ("Its week, latest day", "#8cc5a2"),
+    "recent": ("Own readings", OURS),
+    "usual": ("Usual day", "#2f8f5b"),
+    "week": ("Week, latest day", "#8cc5a2"),
     "clock": ("Time and day", "#8a8f98"),
-    "outside": ("Weather and events", "#8e5bb5"),
-    "surroundings": ("Its surroundings", "#f0c27a"),
-    "neighbour": ("Single neighbours", "#d9731c"),
+    "outside": ("Weather, events", "#8e5bb5"),
+    "surroundings": ("Surroundings", "#f0c27a"),
+    "neighbour": ("Neighbours", "#d9731c"),
 }
 CAVEAT = "Attention shows where the model looked, and proves no cause."
 
@@ -71,5 +71,5 @@ def _overall(drivers: Sequence[Drivers], axes: Axes) -> str:
     axes.set(xlabel="Mean attention (%)")
     axes.invert_yaxis()
     axes.margins(x=0.1)
-    axes.figure.subplots_adjust(left=0.32, top=0.95)
+    axes.figure.subplots_adjust(left=0.26, top=0.95)
     return f"All sensors, over the last {len(drivers[0].origins)} steps of the test part."

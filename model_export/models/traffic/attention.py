@@ -81,13 +81,13 @@ class Temporal(nn.Module):
         steps = torch.stack([row["readings"], row["readings"] + row["level"], row["missing"]], dim=2)
         # A cell's entry map, over steps laid side by side, is the convolution.
         steps = steps.reshape(-1, LAGS // STRIDE, 3 * STRIDE)
-        states = torch.cat(_recur(self.cells[0], steps, DILATIONS[0]), dim=1)
+        states = torch.cat(recur(self.cells[0], steps, DILATIONS[0]), dim=1)
         earlier = nn.functional.pad(states[:, :-1], (0, 0, 1, 0))
-        top = _recur(self.cells[1], torch.cat([earlier, states], dim=2), DILATIONS[1])[-1]
+        top = recur(self.cells[1], torch.cat([earlier, states], dim=2), DILATIONS[1])[-1]
         return top + states[:, -DILATIONS[1] :]
 
 
-def _recur(cell: nn.Module, steps: Tensor, dilation: int) -> list[Tensor]:
+def recur(cell: nn.Module, steps: Tensor, dilation: int) -> list[Tensor]:
     """A dilation of d makes d chains that never meet, so they advance together."""
     assert isinstance(cell, GruCell)
     states: list[Tensor] = []

@@ -1,0 +1,86 @@
+"""`wayside tune` as a user runs it, with real simulations."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+COMMAND = str(Path(sys.executable).with_name("wayside"))
+SLUGGISH = ("--model", "traffic-linear", "--set", "rounds=3", "--set", "training.learning_rate=0.00001")
+QUICK = (*SLUGGISH, "--vary", "training.learning_rate=0.002..0.01")
+
+# Two nodes on loopback. It prints their address, and stops them when its input closes.
+CLUSTER = """
+import sys
+from ray.cluster_utils import Cluster
+cluster = Cluster()
+try:
+    for _ in range(2):
+        cluster.add_node(num_cpus=1, object_store_memory=80 << 20, include_dashboard=False, temp_dir=sys.argv[1])
+    print(cluster.address, flush=True)
+    sys.stdin.read()
+finally:
+    cluster.shutdown()
+"""
+
+
+def wayside(*words, cwd, env=None):
+    done = subprocess.run(
+        [COMMAND, *map(str, words)], cwd=cwd, env=env, capture_output=True, text=True, timeout=900
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def trials_in(folder):
+    return json.loads((folder / "tune.json").read_text())["trials"]
+
+
+def test_the_chosen_job_file_reproduces_its_trial(readings, tmp_path):
+    done = wayside("tune", "--data", readings.name, *QUICK, "--trials", 2, "--out", "out", cwd=tmp_path)
+    assert "not covered by a job's epsilon" in done.stderr
+    first, second = (trial["figures"] for trial in trials_in(tmp_path / "out"))
+    assert second["validation"] < first["validation"]
+    assert first["test"] is second["test"] is None
+    wayside("simulate", "tuned.toml", "--out", "run", cwd=tmp_path / "out")
+    report = json.loads((tmp_path / "out/run/report.json").read_text())
+    assert report["validation"] == pytest.approx(second["validation"])
+
+
+@pytest.mark.slow
+def test_a_task_on_peoples_records_is_tuned_within_its_budget(tmp_path):
+    example = Path(__file__).parents[3] / "examples/commute-delay"
+    (tmp_path / "trips.csv").write_bytes(subprocess.check_output([sys.executable, example / "make_trips.py"]))
+    task = ("--task", example / "commute_delay/task.py", "--data", "trips.csv", "--devices", 6)
+    wayside("tune", *task, "--set", "rounds=3", "--trials", 3, "--out", "out", cwd=tmp_path)
+    budgets = [trial["figures"]["epsilon"] for trial in trials_in(tmp_path / "out")]
+    assert len(budgets) == 3 and max(budgets) == 8
+
+
+@pytest.mark.slow
+def test_trials_on_a_ray_cluster_give_what_this_machine_does(readings, tmp_path, tmp_path_factory):
+    pytest.importorskip("ray")
+    # Without this file in its home, Ray's head asks for cloud metadata even with usage statistics off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}\n")
+    env = os.environ | {
+        "HOME": str(tmp_path),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this keeps it to loopback
+    }
+    flags = ("--data", readings, *QUICK, "--trials", 3)
+    start = [sys.executable, "-c", CLUSTER, tmp_path_factory.mktemp("r")]
+    with subprocess.Popen(
+        start, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as cluster:
+        address = cluster.stdout.readline().strip()
+        assert address.startswith("127.0.0.1:")
+        wayside("tune", *flags, "--ray", address, "--out", "there", cwd=tmp_path, env=env)
+    wayside("tune", *flags, "--out", "here", cwd=tmp_path, env=env)
+    there, here = (
+        {str(trial["changes"]): trial["figures"]["validation"] for trial in trials_in(tmp_path / name)}
+        for name in ("there", "here")
+    )
+    assert len(there) == 3 and there == pytest.approx(here)
