@@ -1,0 +1,1 @@
+"""The trip planner: OpenStreetMap and GTFS in, unranked options out. It keeps no requests."""

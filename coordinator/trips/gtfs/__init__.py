@@ -1,0 +1,1 @@
+"""Reads GTFS feeds into arrays."""

@@ -1,0 +1,1 @@
+"""What changes while the planner runs: traffic forecasts, road speeds and GTFS-Realtime."""

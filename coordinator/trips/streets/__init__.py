@@ -1,0 +1,1 @@
+"""Routes on foot, by bicycle and by car."""
