@@ -38,7 +38,8 @@ class Rig(Network):
         if self.service:
             self.service.store.close()
         self.service = Service(self.home, lambda: self.founded_at + self.now)
-        self.service.store.execute("PRAGMA synchronous = OFF")  # only the power going would tell
+        if not self.service.store.name.startswith("PostgreSQL"):
+            self.service.store.execute("PRAGMA synchronous = OFF")  # only the power going would tell
         self.endpoints[COORDINATOR] = self.service.door
 
     def token(self, name, **placement):

@@ -1,1 +1,1 @@
-"""The SQLite store: devices, jobs, models and the audit log."""
+"""The store, in SQLite or PostgreSQL: devices, jobs, models and the audit log."""

@@ -15,7 +15,7 @@ SURVIVOR_SETS = 20_000  # of each job: several rounds of the largest fleet
 def add_round(store: Store, closed: RoundClosed, job: JobRow, at: float) -> None:
     counts = closed.contributors, closed.accepted, closed.rejected, closed.abandoned
     store.execute(
-        "INSERT OR IGNORE INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
         *(job.id, closed.round, at, closed.version, *counts, job.bytes_up, job.bytes_down),
     )
 
@@ -23,24 +23,37 @@ def add_round(store: Store, closed: RoundClosed, job: JobRow, at: float) -> None
 def add_trial(store: Store, closed: TrialClosed, at: float) -> None:
     verdict = msgspec.msgpack.encode(closed)
     store.execute(
-        "INSERT OR IGNORE INTO trials VALUES (?, ?, ?, ?)", closed.job_id, closed.round, at, verdict
+        "INSERT INTO trials VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        closed.job_id,
+        closed.round,
+        at,
+        verdict,
     )
 
 
 def add_model(store: Store, job_id: int, version: int, round_: int, weights: bytes, at: float) -> None:
     store.execute(
-        "INSERT OR IGNORE INTO models VALUES (?, ?, ?, ?, 0, ?)", job_id, version, round_, at, weights
+        "INSERT INTO models VALUES (?, ?, ?, ?, 0, ?) ON CONFLICT DO NOTHING",
+        job_id,
+        version,
+        round_,
+        at,
+        weights,
     )
 
 
 def add_survivors(store: Store, fixed: SurvivorsFixed) -> None:
     names = " ".join(fixed.survivors)
-    store.execute("INSERT OR IGNORE INTO survivors VALUES (?, ?, ?)", fixed.job_id, fixed.cohort, names)
+    store.execute(
+        "INSERT INTO survivors VALUES (?, ?, ?) ON CONFLICT DO NOTHING", fixed.job_id, fixed.cohort, names
+    )
 
 
 def withdraw_models_after(store: Store, job_id: int, version: int) -> None:
     store.execute(
-        "UPDATE models SET withdrawn = version > ?2 WHERE job_id = ?1 AND version >= ?2", job_id, version
+        "UPDATE models SET withdrawn = CASE WHEN version > ?2 THEN 1 ELSE 0 END WHERE job_id = ?1 AND version >= ?2",
+        job_id,
+        version,
     )
 
 
@@ -70,7 +83,7 @@ def weights(store: Store, job_id: int, version: int) -> bytes | None:
 
 def model_before(store: Store, job: JobRow) -> int | None:
     """The last one in service before the present one, passing over any that were rolled back."""
-    query = "SELECT max(version) FROM models WHERE job_id = ? AND version < ? AND NOT withdrawn"
+    query = "SELECT max(version) FROM models WHERE job_id = ? AND version < ? AND withdrawn = 0"
     version: int | None = store.value(query, job.id, job.served)
     return version
 

@@ -62,7 +62,12 @@ def remove(store: Store, job_id: int) -> None:
 
 
 def save_part(store: Store, job_id: int, kind: PartKind, data: bytes) -> None:
-    store.execute("INSERT OR REPLACE INTO parts VALUES (?, ?, ?)", job_id, kind, data)
+    store.execute(
+        "INSERT INTO parts VALUES (?, ?, ?) ON CONFLICT (job_id, kind) DO UPDATE SET data = excluded.data",
+        job_id,
+        kind,
+        data,
+    )
 
 
 def part(store: Store, job_id: int, kind: PartKind) -> bytes:
@@ -70,6 +75,7 @@ def part(store: Store, job_id: int, kind: PartKind) -> bytes:
 
 
 def leap_ahead(store: Store, now: float) -> None:
+    """For a store that was just restored, which is always a file."""
     store.execute(
         "UPDATE fleet SET last_job_id = ? + max(last_job_id, CAST((? - founded_at) * ? AS INTEGER))",
         *(JOB_BURST, now, JOB_IDS_PER_S),

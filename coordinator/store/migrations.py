@@ -90,3 +90,17 @@ MIGRATIONS = (
     );
     """,
 )
+
+# Every table with its key, each after those that it refers to.
+TABLES = {
+    "fleet": ("founded_at",),
+    "devices": ("name",),
+    "certificates": ("serial",),
+    "jobs": ("id",),
+    "parts": ("job_id", "kind"),
+    "rounds": ("job_id", "round"),
+    "trials": ("job_id", "round"),
+    "models": ("job_id", "version"),
+    "survivors": ("job_id", "cohort"),
+    "audit": ("id",),
+}

@@ -1,5 +1,6 @@
 """`wayside coordinator`: run it, back it up, restore it."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -45,6 +46,21 @@ def restore(file: Backup, fleet: FleetFolder = FLEET) -> None:
 
     print(f"Restored fleet {backup.restore(file, fleet).settings.fleet} to {fleet}.")
     print("Revoke again any device that was revoked since the backup, and enrol again any that joined since.")
+
+
+@app.command()
+def move_store(
+    url: Annotated[
+        str, typer.Argument(help="postgresql://USER@HOST/DATABASE; - reads it from standard input.")
+    ],
+    fleet: FleetFolder = FLEET,
+) -> None:
+    """Move the store to an empty PostgreSQL database. Stop the coordinator first."""
+    from coordinator.home import moving
+    from coordinator.home.folder import Home
+
+    moving.move_store(Home.open(fleet), sys.stdin.readline().strip() if url == "-" else url)
+    print("The store is now in PostgreSQL. Start the coordinator again.")
 
 
 @app.command()
