@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 TORCH := $(shell grep '^torch==' constraints.txt)
-SUITES ?= step kernels secure-sum footprint
+SUITES ?= step kernels secure-sum footprint rounds scale
 INVENTORY ?= hwtests/hil/inventory.toml
 HWTESTS ?= hwtests/hil hwtests/boot
 HWTEST = $(BIN)/pytest -v --tb=short -o junit_family=xunit1 --junitxml=build/$@/junit.xml
@@ -33,6 +33,7 @@ lint: develop
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/wayside phone check
 
 bench: develop classic peers
 	mkdir -p build

@@ -1,5 +1,6 @@
 """Says in words why a device is not taking part, and why a job is not moving."""
 
+from coordinator.phones.names import PHONES, is_phone
 from coordinator.rounds.run import JobRun
 from coordinator.service.core import Service
 from coordinator.store.devices import DeviceRow
@@ -31,6 +32,8 @@ def exclusion(service: Service, run: JobRun, name: str) -> str | None:
     """Why a device that is online is not taking part in this job. None if it is."""
     fleet, roster = service.jobs.fleet, run.roster
     if not fleet.aims_at(run, name):
+        if is_phone(name):
+            return f"the job is not tagged {PHONES}"
         return f"not tagged {' or '.join(sorted(run.tags))}"
     if name in run.declined:
         return f"declined: {run.declined[name]}"

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from fleet_core.errors import InputError
-from wayside.cli import agent, coordinator, data, fleet, job, update
+from wayside.cli import agent, coordinator, data, fleet, job, phone, trips, update
 from wayside.cli.bundle import bundle
 from wayside.cli.deploy import deploy
 from wayside.cli.export import export
@@ -25,7 +25,7 @@ EXTRAS |= {
     "fleet": "coordinator",
 }
 EXTRAS |= {"bundle": "flash", "flash": "flash", "deploy": "flash", "update": "flash"}
-EXTRAS |= {"transfer": "simulate", "tune": "tune", "trips": "trips"}
+EXTRAS |= {"transfer": "simulate", "tune": "tune", "trips": "trips", "phone": "coordinator"}
 
 app = typer.Typer(
     help="Train mobility models on the devices that hold the data.",
@@ -50,6 +50,8 @@ app.add_typer(job.app, name="job")
 app.add_typer(update.app, name="update")
 app.add_typer(agent.app, name="agent")
 app.add_typer(data.app, name="data")
+app.add_typer(trips.app, name="trips")
+app.add_typer(phone.app, name="phone")
 
 
 def main() -> None:
