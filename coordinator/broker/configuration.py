@@ -13,6 +13,7 @@ PACKET_ROOM_BYTES = 1024  # for a topic and MQTT's own header
 
 def configuration(home: folder.Home) -> str:
     settings = home.settings
+    phones = 0 if settings.phones.enrolment == "off" else settings.phones.connections
     return f"""{HEADING}
 {_user(home)}
 log_dest stderr
@@ -35,7 +36,7 @@ allow_anonymous false
 acl_file {home / folder.BROKER_ACCESS}
 
 listener {settings.broker_port} {settings.listen_on}
-max_connections {settings.limits.devices + 100}
+max_connections {settings.limits.devices + phones + 100}
 tls_version tlsv1.3
 cafile {home / folder.AUTHORITY}
 certfile {home / folder.SERVER}

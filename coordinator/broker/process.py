@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import tempfile
 import threading
@@ -87,15 +88,10 @@ class Mosquitto:
 
     def _take_over(self, name: str, authority: Authority) -> None:
         time.sleep(RELOAD_S)
-        key, tls, settings = new_key(), trusting(pem(authority.certificate).decode()), self._home.settings
+        settings = self._home.settings
         try:
-            with tempfile.NamedTemporaryFile() as file:
-                os.write(
-                    file.fileno(), pem(key) + pem(authority.issue(name, key.public_key(), time.time() + 60))
-                )
-                tls.load_cert_chain(file.name)
             client = Client(CallbackAPIVersion.VERSION2, client_id=name)
-            client.tls_set_context(tls)
+            client.tls_set_context(speaking_as(name, authority))
             client.connect(settings.local_host, settings.broker_port)
             end = time.monotonic() + START_S
             while client.socket() and not client.is_connected() and time.monotonic() < end:
@@ -109,6 +105,15 @@ class Mosquitto:
         if self._child:
             self._child.terminate()
             self._child.wait()
+
+
+def speaking_as(name: str, authority: Authority) -> ssl.SSLContext:
+    """For one connection to the broker within the next minute, with a device's name and so its access."""
+    key, tls = new_key(), trusting(pem(authority.certificate).decode())
+    with tempfile.NamedTemporaryFile() as file:
+        os.write(file.fileno(), pem(key) + pem(authority.issue(name, key.public_key(), time.time() + 60)))
+        tls.load_cert_chain(file.name)
+    return tls
 
 
 def listen(address: str, port: int, setting: str) -> socket.socket:

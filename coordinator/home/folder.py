@@ -24,6 +24,8 @@ BROKER_CONFIGURATION = "mosquitto.conf"
 BROKER_ACCESS = "mosquitto.acl"
 REVOCATIONS = "revoked.crl"
 
+PHONE_APP = "phone-app"  # written by `wayside phone build`
+
 
 @dataclass(frozen=True)
 class Home:
@@ -43,6 +45,10 @@ class Home:
                 f"{path}: no fleet here. Run `wayside fleet init`, or give its folder with --fleet"
             )
         return cls(path.resolve(), load_settings(CoordinatorSettings, path / SETTINGS))
+
+    @property
+    def phone_app(self) -> Path:
+        return Path(self.settings.phones.app or self / PHONE_APP)
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name

@@ -4,7 +4,7 @@ import contextlib
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import msgspec
@@ -63,10 +63,16 @@ def _as_toml(settings: CoordinatorSettings) -> str:
     """Only what differs from the defaults, and the address, which is what people come to change."""
     shown = {"format", "fleet", "host", "api_port", "broker_port"}
     lines = ["# The coordinator's settings. Restart it after a change."]
-    defaults = msgspec.to_builtins(CoordinatorSettings())
-    for key, value in msgspec.to_builtins(settings).items():
-        if isinstance(value, dict):
-            lines += [f"{key}.{leaf} = {one}" for leaf, one in value.items() if one != defaults[key][leaf]]
-        elif key in shown or value != defaults[key]:
+    defaults = dict(_dotted(msgspec.to_builtins(CoordinatorSettings())))
+    for key, value in _dotted(msgspec.to_builtins(settings)):
+        if key in shown or value != defaults[key]:
             lines.append(f"{key} = {msgspec.json.encode(value).decode()}")
     return "\n".join(lines) + "\n"
+
+
+def _dotted(table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

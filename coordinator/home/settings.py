@@ -3,10 +3,12 @@
 import contextlib
 import ipaddress
 import re
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
+from coordinator.trips.settings import TripSettings
 from fleet_core.identity.enrolment import Port
 from fleet_core.settings import Settings
 
@@ -36,6 +38,28 @@ class Keep(Settings, frozen=True):
     audit_entries: Positive = 200_000
 
 
+class Phones(Settings, frozen=True):
+    """The travellers' app. It has a port of its own, as browsers do not know the fleet's authority."""
+
+    PATH_KEYS: ClassVar[Mapping[str, str]] = dict.fromkeys(("app", "certificate", "key"), ".+")
+
+    enrolment: Literal["off", "open", "code"] = "off"  # while it is off, nothing listens on the port
+    port: Port = 8444
+    app: str | None = None  # what `wayside phone build` wrote. None: in the fleet's folder
+    certificate: str | None = None  # with its chain. None: the fleet's own, which is for trying out
+    key: str | None = None  # None: in the certificate's file
+    most: Positive = 5000  # enrolled at one time
+    connections: Positive = 500  # to the broker at one time
+    per_hour: Positive = 500  # new phones
+    per_address_per_day: Positive = 20  # new phones without a code
+    packets_per_s: Positive = 1000  # to the broker, from all phones together
+    idle_days: Annotated[float, Meta(gt=0, le=3650)] = 60  # after which a silent phone loses its place
+
+    def __post_init__(self) -> None:
+        if self.key and not self.certificate:
+            raise ValueError("phones.key is given without phones.certificate. Give both")
+
+
 class CoordinatorSettings(Settings, frozen=True):
     format: Literal[1] = 1
     fleet: str = "wayside"
@@ -47,6 +71,8 @@ class CoordinatorSettings(Settings, frozen=True):
     offline_after_s: Positive = 5400  # of silence: six missed heartbeats
     limits: Limits = Limits()
     keep: Keep = Keep()
+    phones: Phones = Phones()
+    trips: TripSettings = field(default_factory=TripSettings)  # the planner behind the phone app
 
     def __post_init__(self) -> None:
         if not re.fullmatch(NAME, self.fleet):
@@ -58,6 +84,8 @@ class CoordinatorSettings(Settings, frozen=True):
             raise ValueError(f"bind {self.bind!r} is not an IP address. Give one such as 0.0.0.0")
         if self.api_port == self.broker_port:
             raise ValueError("api_port and broker_port are the same. Change one")
+        if self.phones.enrolment != "off" and self.phones.port in (self.api_port, self.broker_port):
+            raise ValueError("phones.port is the same as api_port or broker_port. Change one")
 
     @property
     def listen_on(self) -> str:
@@ -75,7 +103,15 @@ class CoordinatorSettings(Settings, frozen=True):
 
     @property
     def api_url(self) -> str:
-        return f"https://{f'[{self.host}]' if ':' in self.host else self.host}:{self.api_port}"
+        return f"{self._origin}:{self.api_port}"
+
+    @property
+    def phones_url(self) -> str:
+        return self._origin if self.phones.port == 443 else f"{self._origin}:{self.phones.port}"
+
+    @property
+    def _origin(self) -> str:
+        return f"https://{f'[{self.host}]' if ':' in self.host else self.host}"
 
 
 def as_address(text: str) -> Address | None:

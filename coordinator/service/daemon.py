@@ -1,14 +1,12 @@
 """`coordinator run`: the service, the broker's connection and the API, until a signal ends them."""
 
 import contextlib
-import fcntl
-import os
 import resource
 import signal
 import ssl
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import partial
 
 import structlog
@@ -18,11 +16,12 @@ from coordinator.api.server import serving
 from coordinator.broker.process import Mosquitto, find_mosquitto, listen
 from coordinator.home import folder
 from coordinator.home.authority import DAY_S
+from coordinator.home.moving import alone_in
+from coordinator.phones.port import serving_phones
 from coordinator.service.core import Service
 from coordinator.service.desk import Desk
 from coordinator.service.logs import log_as_json
 from coordinator.store.database import StoreUnwritable
-from fleet_core.errors import InputError
 from fleet_core.identity.https import trusting
 from fleet_core.kernels.warm import warm_up
 from fleet_core.transport.mqtt import Broker, Switchboard
@@ -42,7 +41,7 @@ def run_coordinator(home: folder.Home, start_broker: bool) -> None:
         signal.signal(number, lambda *_: stop.set())
     _allow_many_files()
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_alone_in(home))
+        stack.enter_context(alone_in(home))
         listener = stack.enter_context(listen(settings.listen_on, settings.api_port, "api_port"))
         log_as_json()
         service = _open_when_writable(home, stop)
@@ -76,9 +75,10 @@ def run_coordinator(home: folder.Home, start_broker: bool) -> None:
         )
         service.door.reachable = lambda: station.subscribed
         desk = Desk(service, board.wake)
+        tend_phones = stack.enter_context(serving_phones(service, desk))
         stack.enter_context(serving(build_app(home, desk), listener, server_tls))
         log.info("running", fleet=settings.fleet, api=settings.api_url, broker_port=settings.broker_port)
-        _loop(service, board, desk, broker, start_broker, stop)
+        _loop(service, board, desk, broker, start_broker, tend_phones, stop)
         log.info("stopping")
 
 
@@ -88,6 +88,7 @@ def _loop(
     desk: Desk,
     broker: Mosquitto,
     start_broker: bool,
+    tend_phones: Callable[[], None],
     stop: threading.Event,
 ) -> None:
     upkeep_s = min(UPKEEP_S, service.settings.certificate_days * DAY_S / 12)
@@ -111,6 +112,7 @@ def _loop(
             upkeep_at = now + upkeep_s
             service.renew_files()
             service.tidy()
+            tend_phones()
 
 
 def _open_when_writable(home: folder.Home, stop: threading.Event) -> Service | None:
@@ -124,19 +126,6 @@ def _open_when_writable(home: folder.Home, stop: threading.Event) -> Service | N
             complained = True
             time.sleep(WATCH_S)
     return None
-
-
-@contextlib.contextmanager
-def _alone_in(home: folder.Home) -> Iterator[None]:
-    descriptor = os.open(home.path, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{home.path}: a coordinator is already running here. Stop it first") from None
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _allow_many_files() -> None:

@@ -13,6 +13,7 @@ from coordinator.service.jobs import Jobs
 from coordinator.store.database import StoreUnwritable
 from fleet_core.errors import ProtocolError
 from fleet_core.identity.keys import Identity
+from fleet_core.lockstep.messages import GroupMessage
 from fleet_core.protocol import messages as m
 from fleet_core.protocol.endpoint import Endpoint
 
@@ -50,7 +51,7 @@ class Meter:
     def receive(self, peer: str, message: m.ToCoordinator, now: float) -> m.Outgoing:
         if not (self._costly if isinstance(message, COSTLY) else self._messages).take(peer, now):
             raise ProtocolError("too many messages")
-        if isinstance(message, m.JobMessage) and (row := self._jobs.rows.get(message.job_id)):
+        if isinstance(message, m.JobMessage | GroupMessage) and (row := self._jobs.rows.get(message.job_id)):
             row.bytes_up += len(msgspec.msgpack.encode(message))
         return self._sent(self._fleet.receive(peer, message, now - self.stood_still_s))
 
@@ -59,7 +60,7 @@ class Meter:
 
     def _sent(self, outgoing: m.Outgoing) -> m.Outgoing:
         for _, message in outgoing:
-            if isinstance(message, m.JobMessage):
+            if isinstance(message, m.JobMessage | GroupMessage):
                 self._jobs.rows[message.job_id].bytes_down += len(msgspec.msgpack.encode(message))
         return outgoing
 

@@ -14,6 +14,7 @@ from coordinator.api.records import Invitation
 from coordinator.api.requests import Invite, Placement
 from coordinator.home.authority import DAY_S, Authority, pem, renewal_due
 from coordinator.home.settings import CoordinatorSettings
+from coordinator.phones.names import PHONES, is_phone
 from coordinator.service.refusals import Conflict, Forbidden, NotFound, nearest
 from coordinator.store import audit, devices
 from coordinator.store.database import Store
@@ -71,7 +72,7 @@ class Registry:
         return invitations
 
     def enrol(self, application: e.Application) -> e.Grant:
-        _check_proof(application.public_key, application.proof, application.secret)
+        check_proof(application.public_key, application.proof, application.secret)
         name = devices.name_for_token(self._store, _digest(application.secret))
         if name is None:
             raise Forbidden(f"this token is unknown, or has been replaced or revoked. {NEW_TOKEN}")
@@ -91,9 +92,25 @@ class Registry:
         return self._grant(row)
 
     def renew(self, renewal: e.Renewal) -> e.Grant:
-        row = self.devices.get(renewal.name)
-        _check_proof(row.public_key if row else None, renewal.proof, renewal.name)
+        # With a certificate, a phone could go round the limits on its way to the broker.
+        row = None if is_phone(renewal.name) else self.devices.get(renewal.name)
+        check_proof(row.public_key if row else None, renewal.proof, renewal.name)
         return self._grant(self.devices[renewal.name])
+
+    def add_phone(self, name: str, public_key: bytes) -> None:
+        """Phones come and go unaudited, or strangers could push the operator's actions out of the log."""
+        row = DeviceRow(name, (PHONES,), public_key=public_key, enrolled_at=self._clock())
+        with self._store.transaction():
+            devices.save(self._store, row)
+        self._remember(row)
+
+    def remove_phones(self, names: list[str]) -> None:
+        with self._store.transaction():
+            for name in names:
+                self._store.execute("DELETE FROM devices WHERE name = ?", name)
+        for name in names:
+            del self.devices[name], self.tags[name]
+            self.districts.pop(name, None)
 
     def revoke(self, name: str) -> None:
         row, now = self.find(name), self._clock()
@@ -113,11 +130,14 @@ class Registry:
         for name, count in Counter(names).items():
             if count > 1:
                 raise InputError(f"the name {name!r} is given {count} times. Give each device its own")
+            if is_phone(name):
+                raise InputError(f"names like {name!r} are kept for travellers' phones. Choose another")
             if name in self.devices and self.devices[name].public_key:
                 raise Conflict(
                     f"{name} is already enrolled. To replace it, first `wayside fleet revoke {name}`"
                 )
-        if len(self.devices.keys() | names) > (most := self._settings.limits.devices):
+        boards = {name for name in self.devices if not is_phone(name)}
+        if len(boards.union(names)) > (most := self._settings.limits.devices):
             raise Conflict(f"the fleet would have over {most} devices. Raise limits.devices")
 
     def _grant(self, row: DeviceRow) -> e.Grant:
@@ -156,7 +176,7 @@ def _digest(secret: bytes) -> bytes:
     return hashlib.sha256(secret).digest()
 
 
-def _check_proof(public_key: bytes | None, proof: bytes, subject: bytes | str) -> None:
+def check_proof(public_key: bytes | None, proof: bytes, subject: bytes | str) -> None:
     try:
         Ed25519PublicKey.from_public_bytes(public_key or b"").verify(proof, e.claim(subject))
     except (InvalidSignature, ValueError):
