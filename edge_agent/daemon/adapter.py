@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from edge_agent.daemon.duty import Duty
 from edge_agent.daemon.live_device import LiveDevice
 from edge_agent.daemon.shelf import Shelf, StoredWeights, pack, unpack
+from edge_agent.lockstep.serving import GroupForecast
 from edge_agent.rounds.participant import Participant, Version
 from edge_agent.scheduler.scheduler import Scheduler
 from edge_agent.serving.bulletin import Origin
@@ -115,7 +116,9 @@ class Adapter:
         participant, adapted = service.participant, service.adapted
         origin = Origin(participant.job_id, service.served.number, adapted is not None)
         weights = service.served.weights if adapted is None else adapted
-        self._duty.serve(Model(origin, participant.job, participant.learner.engine, weights))
+        engine, group = participant.learner.engine, self._device.groups.get(participant.job_id)
+        together = GroupForecast(group, engine, weights) if group and engine.manifest.staging else None
+        self._duty.serve(Model(origin, participant.job, engine, weights, together))
 
 
 def _record(service: Service, digest: bytes) -> StoredWeights:

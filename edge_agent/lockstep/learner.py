@@ -4,22 +4,21 @@ import contextlib
 import hashlib
 import itertools
 from functools import partial
-from typing import Any, Literal, Protocol, cast, runtime_checkable
+from typing import Literal, Protocol
 
 import numpy as np
 
 from edge_agent.lockstep.group import Group, Meeting
 from edge_agent.rounds.learner import Learner
-from edge_agent.tasks.task import LocalData, Predict, Score
+from edge_agent.tasks.task import KEYS, Predict, Score
 from edge_agent.training.engine import Engine, TrainState
 from edge_agent.training.staged import Passes
 from fleet_core.arrays import Batch, Floats, Indices
+from fleet_core.errors import InputError
 from fleet_core.lockstep.member import Silent
 
-KEYS = "keys"  # in a batch to be predicted: what each example is aligned on
 
-
-class AlignedData(LocalData, Protocol):
+class AlignedData(Protocol):
     """Records that line up with other members' by a key: a time step since 1970, or a shared record's number."""
 
     def extent(self, part: Literal["train", "validation"]) -> tuple[int, int]:
@@ -33,13 +32,6 @@ class AlignedData(LocalData, Protocol):
 
     def keys_for(self, examples: int) -> int:
         """How many keys make that many examples."""
-
-
-@runtime_checkable
-class _Feed(Protocol):
-    """A live device's data, which holds the records as of its last refresh."""
-
-    def release(self) -> None: ...
 
 
 def learner_for(engine: Engine) -> type[Learner]:
@@ -65,6 +57,8 @@ def _predict(passes: Passes, weights: Floats, batch: Batch) -> Floats:
 
 
 class StagedLearner(Learner):
+    """Its data has an `AlignedData` as `aligned`."""
+
     group: Group | None = None
     _round = 0
 
@@ -73,7 +67,12 @@ class StagedLearner(Learner):
 
     @property
     def aligned(self) -> AlignedData:
-        return cast("AlignedData", cast("Any", self.data).data if isinstance(self.data, _Feed) else self.data)
+        aligned: AlignedData | None = getattr(self.data, "aligned", None)
+        if aligned is None:
+            raise InputError(
+                f"{self.engine.manifest.name} has stages, and this task cannot align its records"
+            )
+        return aligned
 
     def predict(self, weights: Floats, batch: Batch) -> Floats:
         with contextlib.suppress(Silent):

@@ -10,6 +10,7 @@ from edge_agent.scheduler.signals import measure_signals
 from edge_agent.tasks.task import Predict, Score, Signals
 from edge_agent.tasks.traffic import HORIZON, LAGS, Split, TrafficData
 from edge_agent.tasks.traffic.data import HasSettings
+from edge_agent.tasks.traffic.windows import Windows
 from fleet_core.arrays import Batch, Flags, Floats, Indices
 
 BLOCK_STEPS = 3 * HORIZON
@@ -99,6 +100,10 @@ class TrafficFeed:
     @property
     def examples(self) -> int:
         return self.data.examples
+
+    @property
+    def aligned(self) -> Windows | None:
+        return self.data.aligned
 
     @property
     def subjects(self) -> int:

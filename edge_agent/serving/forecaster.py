@@ -145,7 +145,10 @@ class Forecaster:
         if self._calibration is None or self._calibration[0] != key:
             self._calibration = key, calibrate(series, fitted, self._coverage)
         self._group = None if heard is None else "heard" if heard[-1] else "silent"
-        return look_ahead(series, fitted, self._calibration[1], self.scorecard.stretch)
+        outlook = look_ahead(series, fitted, self._calibration[1], self.scorecard.stretch)
+        if model and model.together:
+            self._group = "heard" if model.together.heard else "silent"
+        return outlook
 
 
 def _by_sensor(series: Series, outlook: Outlook) -> list[SensorForecast]:

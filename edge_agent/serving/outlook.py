@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from edge_agent.intake.series import Series
+from edge_agent.lockstep.serving import GroupForecast
 from edge_agent.serving.bulletin import Origin
 from edge_agent.tasks.task import Predict
 from edge_agent.tasks.traffic import HORIZON, TrafficData
@@ -25,10 +26,11 @@ class Model:
     job: Job
     engine: Engine
     weights: Floats
+    together: GroupForecast | None = None  # for a staged model
 
     @property
     def predict(self) -> Predict:
-        return partial(self.engine.predict, self.weights)
+        return self.together or partial(self.engine.predict, self.weights)
 
 
 def is_isolated(job: Job) -> bool:

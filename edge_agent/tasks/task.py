@@ -10,6 +10,10 @@ from fleet_core.arrays import Batch, Floats
 
 Predict = Callable[[Batch], Floats]
 
+# Beside a staged model's inputs, for each example:
+KEYS = "keys"  # what it is aligned on with other devices' examples
+FRESH = "fresh"  # whether most of its records have arrived
+
 
 @dataclass(frozen=True)
 class Score:

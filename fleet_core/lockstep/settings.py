@@ -24,6 +24,7 @@ class Lockstep(Settings, frozen=True):
     hub_apart: bool = False  # the hub runs its own stages only, and adds nothing to any sum
     bits: Bits = 32  # of each value between stages
     patience_s: Seconds = 60  # how long a member waits for the others, before it goes on alone
+    forecast_patience_s: Seconds = 5  # the same for a live forecast of a staged model
     settle_s: Seconds = 20  # how long forming a group waits for one more device
     regroup_s: Seconds = 3600  # how long a group waits for a lost member, before its members may change
     outside_budget: bool = False  # lets a job with noise exchange sums, which its epsilon does not cover

@@ -5,8 +5,7 @@ import dataclasses
 import msgspec
 import numpy as np
 
-from edge_agent.lockstep.learner import KEYS
-from edge_agent.tasks.task import Score
+from edge_agent.tasks.task import KEYS, Score
 from tests.federation import Federation, job_with, line_artifact
 from tests.lockstep.models import WIDTH
 
@@ -20,6 +19,7 @@ class Pieces:
     subjects, examples = 1, 300
 
     def __init__(self, number):
+        self.aligned = self
         self.x = WORLD[number % 3]
         self.y = (WORLD[:, :, :1].sum(0) - self.x[:, :1]) / 4
 

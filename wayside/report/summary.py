@@ -83,6 +83,7 @@ class TrafficReport(Report, frozen=True, kw_only=True):
     congestion: CongestionReport
     coverage: float  # that the intervals aim at. `test` has what they reached
     stream: StreamReport | None = None
+    lockstep: dict[str, Any] | None = None  # what its groups exchanged, and which links mattered
 
     def headline(self) -> str:
         unit = f" {self.unit}" if self.unit else ""

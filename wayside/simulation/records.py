@@ -61,4 +61,5 @@ class Result:
     dropped: Counter[str]
     own_weights: Floats | None = None  # if it trained alone
     lockstep: Usage | None = None  # what it exchanged with its group, if the model has one
+    staged_weights: Floats | None = None  # that it serves, if the model has stages
     backdoor_success: float | None = None

@@ -2,17 +2,18 @@
 
 from abc import ABC, abstractmethod
 from concurrent.futures import Executor
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from edge_agent.lockstep.enlistment import Enlistment
 from edge_agent.lockstep.group import Group
-from edge_agent.lockstep.learner import learner_for
+from edge_agent.lockstep.learner import StagedLearner, learner_for
 from edge_agent.privacy.ledger import Ledger
 from edge_agent.rounds.device import Device
 from edge_agent.rounds.learner import Learner
-from edge_agent.tasks.task import LocalData
+from edge_agent.tasks.task import LocalData, Predict
 from edge_agent.training.engine import Engine
 from fleet_core.arrays import Floats
 from fleet_core.artifact.folder import Artifact
@@ -71,6 +72,12 @@ class Resident(Device, ABC):
             group.patience_s = PATIENCE_S
         return group
 
+    def predictor(self, learner: Learner, weights: Floats) -> Predict:
+        """A staged model predicts with its group, unless the device trained these weights alone."""
+        if isinstance(learner, StagedLearner) and weights is self.served():
+            return partial(learner.predict, weights)
+        return partial(learner.engine.predict, weights)
+
     def final_learner(self) -> Learner:
         """The one that took part, with the last round noted; or a new one, if the device never joined."""
         participant = self.participants.get(JOB_ID)
@@ -93,7 +100,10 @@ class Resident(Device, ABC):
         epsilon = self.ledger.job_epsilon(JOB_ID, self.simulation.privacy)
         usage = self.groups[JOB_ID].usage if JOB_ID in self.groups else None
         own = {"name": self.name, "curve": self._curve, "epsilon": epsilon, "dropped": self.endpoint.dropped}
-        return own | {"lockstep": usage}
+        return own | {
+            "lockstep": usage,
+            "staged_weights": self.served() if self.artifact.manifest.staging else None,
+        }
 
     def _note(self, learner: Learner, round_: int, shared: Floats) -> None:
         examples = max(CURVE_EXAMPLES // (self.simulation.devices or 1), 32)

@@ -16,6 +16,7 @@ from edge_agent.tasks.traffic.context import CONTEXT, Context
 from edge_agent.tasks.traffic.features import FEATURES, GAIN, Features
 from edge_agent.tasks.traffic.scoring import HORIZON, Split, target_steps
 from edge_agent.tasks.traffic.vicinity import Vicinity
+from edge_agent.tasks.traffic.windows import Windows
 from fleet_core.arrays import Batch, Flags, Floats, Indices
 from fleet_core.artifact.folder import Artifact, load_artifact
 from fleet_core.errors import InputError
@@ -68,11 +69,14 @@ class TrafficData:
         level, trained = self._cleaned.level, self._cleaned.ready == 0
         pooled = trained.any() and not isolated
         self._weight = level / level[trained].mean() if pooled else np.ones_like(level)
+        self.aligned = (  # for a model whose example is all sensors at one time
+            Windows(self, tracks, self._cleaned, self._weight, settings) if "windows" in settings else None
+        )
 
     @property
     def examples(self) -> int:
         """How many training windows have a target."""
-        return len(self._training)
+        return -(-len(self._training) // (self.subjects if self.aligned else 1))
 
     @property
     def subjects(self) -> int:
@@ -101,6 +105,8 @@ class TrafficData:
 
     def sample(self, count: int, rng: np.random.Generator) -> Batch:
         """`count` training examples, drawn with replacement. With none to draw, they carry no weight."""
+        if self.aligned:
+            return self.aligned.sample(count, rng)
         if not self.examples:
             return self._examples(np.zeros(count, np.int64))
         examples = self._examples(self._training[rng.integers(self.examples, size=count)])
@@ -176,9 +182,12 @@ class TrafficData:
     def _predict(self, predict: Predict, sensors: Indices, origins: Indices) -> Floats:
         """(examples, HORIZON) in the data's unit; NaN where the model fails."""
         forecast = np.empty((len(sensors), HORIZON), np.float32)
-        for start in range(0, len(sensors), _CHUNK):
-            chunk = slice(start, start + _CHUNK)
-            forecast[chunk] = predict(self.inputs(sensors[chunk], origins[chunk]))[:, :HORIZON] / GAIN
+        if self.aligned:
+            forecast[:] = self.aligned.changes(predict, sensors, origins) / GAIN
+        else:
+            for start in range(0, len(sensors), _CHUNK):
+                chunk = slice(start, start + _CHUNK)
+                forecast[chunk] = predict(self.inputs(sensors[chunk], origins[chunk]))[:, :HORIZON] / GAIN
         forecast += self._features.last(sensors, origins)[:, None]
         with np.errstate(over="ignore"):
             forecast *= self._cleaned.level[sensors, None]

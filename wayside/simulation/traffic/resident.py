@@ -14,9 +14,12 @@ from edge_agent.tasks.traffic.congestion import Congestion
 from edge_agent.tasks.traffic.drivers import Drivers, explain
 from edge_agent.training.engine import Engine
 from fleet_core.arrays import Floats, Indices
+from edge_agent.tasks.traffic.mixer import Mixer
+from fleet_core.artifact.folder import Artifact
+from fleet_core.job.spec import Job
 from fleet_core.identity.keys import Identity
 from wayside.simulation.faults import backdoor, detectors
-from wayside.simulation.records import Assignment, Result, Site, device_name
+from wayside.simulation.records import JOB_ID, Assignment, Result, Site, device_name
 from wayside.simulation.resident import Resident
 from wayside.simulation.traffic.serving import Served, serve
 
@@ -65,7 +68,27 @@ class TrafficResident(Resident):
     ) -> None:
         super().__init__(district, assignment, executor, engines)
         self._district = district
+        self._mixer: Mixer | None = None
         self.data = self._prepared(district.series)
+
+    def make_learner(self, job: Job, engine: Engine, artifact: Artifact, rng: np.random.Generator) -> Learner:
+        learner = super().make_learner(job, engine, artifact, rng)
+        update = learner.update
+
+        def informed(base: Floats, round_: int) -> Floats:
+            self._listen()
+            return update(base, round_)
+
+        if "areas" in artifact.manifest.settings:
+            learner.update = informed  # type: ignore[method-assign]
+        return learner
+
+    def _listen(self) -> None:
+        """All steps' sums travel in one message here. Each still depends on its own step's readings alone."""
+        if self._mixer is None:
+            self._mixer = Mixer(self.groups[JOB_ID], self.simulation.seed)
+            self._mixer.follow(self.data.series, self.data.split.train_end)
+            self.data.hear(self._mixer.heard)
 
     def tainted(self) -> LocalData | None:
         attack = self.simulation.faults.attack
@@ -86,7 +109,7 @@ class TrafficResident(Resident):
         final = own_weights if served is None and own_weights is not None else learner.personalize(shared)
         forecast = alone if final is own_weights and alone is not None else self._serve(learner, final)
         score = learner.score(final)
-        predict = partial(learner.engine.predict, shared)
+        predict = self.predictor(learner, shared)
         origins, values = self.data.split.test, self.data.series.values
         backdoored = self.simulation.faults.attack == "backdoor"
         return DeviceResult(
@@ -112,4 +135,4 @@ class TrafficResident(Resident):
         return TrafficData(series, self._district.graph, self.artifact.manifest, isolated=isolated)
 
     def _serve(self, learner: Learner, weights: Floats) -> Served:
-        return serve(self.data, partial(learner.engine.predict, weights), self._district.congestion)
+        return serve(self.data, self.predictor(learner, weights), self._district.congestion)

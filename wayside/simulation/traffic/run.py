@@ -12,7 +12,7 @@ from wayside.report.page import render
 from wayside.report.summary import TrafficReport
 from wayside.report.traffic import pooled, score, write_predictions
 from wayside.simulation.crew import cores, hire
-from wayside.simulation.exporting import export_traffic
+from wayside.simulation.exporting import WINDOW_MODELS, export_traffic
 from wayside.simulation.federation import federate
 from wayside.simulation.occasion import Occasion
 from wayside.simulation.regions import place_devices
@@ -21,6 +21,7 @@ from wayside.simulation.stream.run import settle_stream, stream
 from wayside.simulation.traffic.central import train_centrally
 from wayside.simulation.traffic.districts import split_sensors
 from wayside.simulation.traffic.network import read_network
+from wayside.simulation.traffic.lockstep import review_groups
 from wayside.simulation.traffic.resident import form_districts
 
 LEAST_ROOM = 64  # sensors in an exported model, so that most runs find one export in the cache
@@ -62,10 +63,14 @@ def run(simulation: Simulation, occasion: Occasion) -> TrafficReport:
     scored = score(series, columns, [result.served for result in federation.results], trained)
     report = compose(simulation, artifact.manifest, federation, scored, columns, occasion)
     charts = draw_charts(report, scored, [result.drivers for result in federation.results])
-    page = render("traffic.html.jinja", report, charts=charts)
+    groups, group_charts = review_groups(simulation.job(), artifact, federation.results, series, columns)
+    report = msgspec.structs.replace(report, lockstep=groups)
+    page = render("traffic.html.jinja", report, charts=[*charts, *group_charts])
     occasion.publish(report, page, artifact, federation.models(artifact), partial(write_predictions, scored))
     return report
 
 
 def _export(simulation: Simulation, sensors: int) -> Artifact:
+    if simulation.model in WINDOW_MODELS:  # they compute on every place, in use or not
+        return export_traffic(simulation, sensors)
     return export_traffic(simulation, max(1 << (sensors - 1).bit_length(), LEAST_ROOM))
