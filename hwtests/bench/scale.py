@@ -29,7 +29,7 @@ from wayside.simulation.crew import cores
 
 SIZES = (100, 1000, 10_000)
 WIDTH = 100  # of the model, squared
-UPLOADS = 1000  # at least, so that a small fleet's CPU time can be read
+UPLOADS, MOST_ROUNDS = 1000, 10  # a small fleet takes several rounds, so that its CPU time can be read
 ROUND_TARGET_S, MEMORY_TARGET_MIB, PAGE_TARGET_S = 60, 1024, 2
 PAGES = ("/dashboard/", "/dashboard/jobs/1", "/dashboard/devices/unit-00001")
 PAGE_EVERY_S = 3.0
@@ -86,7 +86,7 @@ def run(sizes: Sequence[int] = SIZES) -> Iterator[Row]:
 
 def measure(size: int) -> Measured:
     artifact = build_artifact(f"{models.__file__}:square", width=WIDTH)
-    rounds = -(-UPLOADS // size)
+    rounds = min(-(-UPLOADS // size), MOST_ROUNDS)
     with tempfile.TemporaryDirectory() as scratch, Processes(Path(scratch)) as processes:
         fleet = LiveFleet(processes, size)
         began = time.monotonic()
@@ -102,11 +102,14 @@ def measure(size: int) -> Measured:
         pages_s: list[float] = []
         seconds = [_round(processes, fleet, hosts, number, pages_s) for number in range(1, rounds + 1)]
         spent = (np.array([cpu_s(party) for party in parties]) - before) / size / rounds
+        coordinator_s, broker_s, device_s = spent.tolist()
         last = fleet.summed_all(job_id)
         return Measured(
             joining_s,
             statistics.median(seconds),
-            *spent.tolist(),
+            coordinator_s,
+            broker_s,
+            device_s,
             (last.bytes_up - joined.bytes_up) / size / rounds,
             (last.bytes_down - joined.bytes_down) / size / rounds,
             _peak_mib(fleet.coordinator),

@@ -7,6 +7,8 @@ import gc
 import resource
 import signal
 import sys
+import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from dataclasses import replace
@@ -104,8 +106,13 @@ def serve(orders: Orders) -> None:
     executor = Workshop(board.wake) if len(orders.states) == 1 else Inline()
     engines: dict[bytes, Engine] = {}
     units: list[Unit] = []
-    signals: list[int] = []
-    signal.signal(signal.SIGUSR1, lambda number, _: (signals.append(number), board.wake()))
+    go = threading.Event()
+
+    def release(*_: object) -> None:
+        go.set()
+        board.wake()
+
+    signal.signal(signal.SIGUSR1, release)
     for first in range(0, len(orders.states), CONNECTING_AT_ONCE):
         stations = []
         for state in orders.states[first : first + CONNECTING_AT_ONCE]:
@@ -115,13 +122,17 @@ def serve(orders: Orders) -> None:
             stations.append(
                 board.attach(endpoint, replace(held.broker, port=orders.port or held.broker.port))
             )
+            stations[-1].keep_alive(
+                time.monotonic()
+            )  # dials now: a crowded board's next tick is seconds away
+            stations[-1].flush(time.monotonic())
         while not all(station.subscribed for station in stations):
             board.turn()
     gc.freeze()
     while True:
         board.turn()
-        if signals:
-            signals.clear()
+        if go.is_set():
+            go.clear()
             for unit in units:
                 unit.released = True
             board.wake()
