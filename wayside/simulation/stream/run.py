@@ -68,6 +68,10 @@ def stream(
     columns: list[Indices],
     watch: Callable[[JobEvent], None],
 ) -> Federation[DeviceResult]:
+    if "areas" in artifact.manifest.settings:
+        raise InputError(
+            f"a stream does not replay the sums of {artifact.manifest.name}. Set stream.enabled=false"
+        )
     profiles = [load_profile(name) for name in simulation.stream.profiles]
     replay = Replay(simulation, artifact, series, graph, columns, profiles, watch)
     replay.play(len(series.values))

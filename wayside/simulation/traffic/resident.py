@@ -12,12 +12,12 @@ from edge_agent.tasks.task import LocalData
 from edge_agent.tasks.traffic import Errors, Split, TrafficData
 from edge_agent.tasks.traffic.congestion import Congestion
 from edge_agent.tasks.traffic.drivers import Drivers, explain
+from edge_agent.tasks.traffic.mixer import Mixer
 from edge_agent.training.engine import Engine
 from fleet_core.arrays import Floats, Indices
-from edge_agent.tasks.traffic.mixer import Mixer
 from fleet_core.artifact.folder import Artifact
-from fleet_core.job.spec import Job
 from fleet_core.identity.keys import Identity
+from fleet_core.job.spec import Job
 from wayside.simulation.faults import backdoor, detectors
 from wayside.simulation.records import JOB_ID, Assignment, Result, Site, device_name
 from wayside.simulation.resident import Resident
