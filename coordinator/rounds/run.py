@@ -25,7 +25,7 @@ from coordinator.trust.referee import Referee
 from fleet_core.arrays import Floats
 from fleet_core.artifact.bundle import pack_artifact
 from fleet_core.artifact.folder import Artifact
-from fleet_core.errors import ProtocolError
+from fleet_core.errors import InputError, ProtocolError
 from fleet_core.job.spec import LEAST_COHORT, Job, cohort_objection
 from fleet_core.kernels.prune import Mask
 from fleet_core.protocol import messages as m
@@ -52,6 +52,10 @@ class JobRun:
         self.versions = Versions(job_id, job, artifact.weights[:shared])
         self._new_optimizer = partial(optimizer_for, job, artifact)
         self.optimizer = self._new_optimizer()
+        if job.regions.mode != "off" and isinstance(self.optimizer, Newton):
+            raise InputError(
+                'this model is estimated by Newton\'s method, which keeps one model. Set regions.mode = "off"'
+            )
         self.regions = RegionalModels(job, self.versions)
         self.pacing = Pacing(job, self._mask().count)
         self.referee = Referee(job)

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,7 @@ from ray.cluster_utils import Cluster
 cluster = Cluster()
 try:
     for _ in range(2):
-        cluster.add_node(num_cpus=1, object_store_memory=80 << 20, include_dashboard=False, temp_dir=sys.argv[1])
+        cluster.add_node(num_cpus=1, object_store_memory=80 << 20, include_dashboard=False)
     print(cluster.address, flush=True)
     sys.stdin.read()
 finally:
@@ -60,18 +61,26 @@ def test_a_task_on_peoples_records_is_tuned_within_its_budget(tmp_path):
     assert len(budgets) == 3 and max(budgets) == 8
 
 
+@pytest.fixture
+def short_folder():
+    """For Ray's sockets, whose paths are limited to about 100 bytes."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield folder
+
+
 @pytest.mark.slow
-def test_trials_on_a_ray_cluster_give_what_this_machine_does(readings, tmp_path, tmp_path_factory):
+def test_trials_on_a_ray_cluster_give_what_this_machine_does(readings, tmp_path, short_folder):
     pytest.importorskip("ray")
     # Without this file in its home, Ray's head asks for cloud metadata even with usage statistics off.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}\n")
     env = os.environ | {
         "HOME": str(tmp_path),
+        "RAY_TMPDIR": short_folder,
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this keeps it to loopback
     }
     flags = ("--data", readings, *QUICK, "--trials", 3)
-    start = [sys.executable, "-c", CLUSTER, tmp_path_factory.mktemp("r")]
+    start = [sys.executable, "-c", CLUSTER]
     with subprocess.Popen(
         start, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as cluster:
