@@ -14,8 +14,8 @@ from model_export.recipe import Recipe
 __all__ = ["BATCH_SIZE", "MODELS", "complete", "masked_l1", "mlp"]
 
 MODELS: dict[str, Callable[..., Recipe]] = {
-    "traffic-mlp": mlp,
     "traffic-district": district,
+    "traffic-mlp": mlp,
     "traffic-mix": mix,
     "traffic-linear": linear,
     "traffic-gru": gru,
