@@ -77,7 +77,7 @@ def _bytes(findings: Findings, axes: Axes) -> str:
     marked = {findings.runs[0].number: "as given", findings.chosen.number: "chosen"}
     for number, name in marked.items():
         place = points[number][1] / 1e6, points[number][0]
-        axes.annotate(name, place, xytext=(0, 7), textcoords="offset points", ha="center", fontsize=9)
+        axes.annotate(name, place, xytext=(0, -14), textcoords="offset points", ha="center", fontsize=9)
     axes.set(xlabel="MB, up and down, for the whole fleet", ylabel="Validation error")
     sizes = [sent for _, sent, _ in points.values()]
     if 0 < 4 * min(sizes) < max(sizes):
