@@ -75,7 +75,7 @@ class UpdateReader:
                 return Change(number, run, day, None)
             shift = day_start(day, feed.timezone) + int(feed.run_shift[run])
             return Change(number, run, day, _calls(feed, int(feed.run_trip[run]), update, shift))
-        except (ValueError, TypeError):  # one unusable update holds up no other
+        except (ValueError, TypeError, OverflowError):  # one unusable update holds up no other
             return None
 
 

@@ -53,7 +53,7 @@ class Outlook(NamedTuple):
 def outlook(one: SensorForecast, unit: str, zone: ZoneInfo, now: float) -> Outlook | None:
     """From its newest reading on. None for a sensor that has fallen silent."""
     first, second, last = (moment.replace(tzinfo=None) for moment in (*one.times[:2], one.last_time))
-    if one.stale or (step_s := (second - first).total_seconds()) < 1:
+    if one.stale or (step_s := round((second - first).total_seconds())) < 1 or min(first, last).year < 1971:
         return None
     start, values = (last, [one.last_value]) if first - last == second - first else (first, [])
     readings = [
@@ -61,7 +61,7 @@ def outlook(one: SensorForecast, unit: str, zone: ZoneInfo, now: float) -> Outlo
     ]  # if the hour comes twice
     speeds = np.array(values + one.forecast, np.float64) * KMH_PER_UNIT[unit]
     begins = min(readings, key=lambda moment: abs(moment - now))
-    return Outlook(begins, step_s, np.clip(speeds, SLOWEST_KMH, FASTEST_KMH) / 3.6)
+    return Outlook(round(begins), step_s, np.clip(speeds, SLOWEST_KMH, FASTEST_KMH) / 3.6)
 
 
 def read_bulletin(

@@ -64,7 +64,7 @@ class Transit:
         )
 
     def _seconds(self, metres: Doubles) -> Indices:
-        return np.ceil(metres / self._walk_ms).astype(np.int64)
+        return np.round(metres / self._walk_ms).astype(np.int64)
 
     def _all_transfers(self) -> Transfers:
         """Walks, staying put, and the feeds' own rules, which have the last word."""

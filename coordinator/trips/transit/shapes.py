@@ -32,11 +32,15 @@ def place_stops(line: Doubles, along: Doubles, stops: Doubles) -> tuple[Doubles,
     step, toward = np.diff(xy), targets[:, None] - xy[:-1]
     share = np.clip((toward * step.conj()).real / np.maximum(np.abs(step) ** 2, 1e-9), 0, 1)
     stray = np.abs(toward - share * step)
-    total = stray.copy()
+    total, stay = stray.copy(), np.zeros(stray.shape, bool)
     for stop in range(1, len(stops)):
-        total[stop] += np.minimum.accumulate(total[stop - 1])
-    segments = [len(step) - 1]
-    for row in total[::-1]:
-        segments.append(int(row[: segments[-1] + 1].argmin()))
-    chosen = np.arange(len(stops)), np.array(segments[:0:-1])
+        earlier = np.minimum.accumulate(np.append(np.inf, total[stop - 1, :-1]))
+        same = total[stop - 1] + np.maximum(share[stop - 1] - share[stop], 0) * np.abs(step)
+        total[stop] += np.minimum(earlier, same)
+        stay[stop] = same <= earlier
+    segments = [int(total[-1].argmin())]
+    for stop in range(len(stops) - 1, 0, -1):
+        here = segments[-1]
+        segments.append(here if stay[stop, here] else int(total[stop - 1, :here].argmin()))
+    chosen = np.arange(len(stops)), np.array(segments[::-1])
     return np.interp(chosen[1] + share[chosen], np.arange(len(kept)), along[kept]), stray[chosen]
