@@ -1,6 +1,7 @@
 """Where runs happen: on this machine, or on a Ray cluster."""
 
 import contextlib
+import logging
 import os
 import socket
 from collections.abc import Callable, Iterable, Iterator
@@ -55,11 +56,12 @@ def open_executor(ray_address: str | None) -> Iterator[Executor]:
     except ModuleNotFoundError:
         raise InputError("ray is missing. Install the ray extra: pip install '.[ray]'") from None
     try:
-        ray.init(address=ray_address, log_to_driver=False, logging_level="ERROR")
+        ray.init(address=ray_address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, RuntimeError) as error:
         raise InputError(f"--ray {ray_address}: {error}. Run this on a node of that cluster") from None
     try:
-        cores = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+        nodes = ray.nodes()  # type: ignore[no-untyped-call]
+        cores = [int(node["Resources"].get("CPU", 0)) for node in nodes if node["Alive"]]
         if not any(cores):
             raise InputError(f"--ray {ray_address}: no node of the cluster offers a CPU. Start one that does")
         each = min(filter(None, cores))  # a run takes the whole of the smallest node
