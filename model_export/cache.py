@@ -3,19 +3,13 @@
 import contextlib
 import hashlib
 import importlib.util
-import os
 from collections.abc import Callable
 from pathlib import Path
 
-import platformdirs
-
 import fleet_core
 from fleet_core.artifact.folder import Artifact, load_artifact, save_artifact
+from fleet_core.cache import cache_folder
 from fleet_core.errors import InputError
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("WAYSIDE_CACHE") or platformdirs.user_cache_path("wayside")) / "exports"
 
 
 def cached(request: str, build: Callable[[], Artifact]) -> Artifact:
@@ -23,7 +17,7 @@ def cached(request: str, build: Callable[[], Artifact]) -> Artifact:
 
     Processes that race write the same bytes, each file by an atomic rename, and a reader checks every hash.
     """
-    folder = cache_folder() / hashlib.sha256(_code_digest() + request.encode()).hexdigest()[:32]
+    folder = cache_folder("exports") / hashlib.sha256(_code_digest() + request.encode()).hexdigest()[:32]
     with contextlib.suppress(InputError):
         return load_artifact(folder)
     artifact = build()

@@ -13,7 +13,7 @@ import tomli_w
 from firmware_profiles.bundle import provision
 from firmware_profiles.bundle.build import build_bundle, sha256_of
 from firmware_profiles.bundle.manifest import read_manifest
-from firmware_profiles.bundle.wheels import cache_folder
+from fleet_core.cache import cache_folder
 from fleet_core.errors import InputError
 from fleet_core.profile import Profile
 from fleet_core.release import TRUST_ROOT
@@ -79,7 +79,7 @@ class Kit:
 def choose_bundle(profile: Profile, python: str, given: Path | None = None) -> Path:
     """The user's bundle, if it suits the board, or else one built in the cache."""
     if given is None:
-        return build_bundle(profile, python, cache_folder())
+        return build_bundle(profile, python, cache_folder("bundles"))
     held = read_manifest(given)
     if (held.architecture, held.python) != (profile.architecture, python):
         raise InputError(

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import os
 import subprocess
 import sys
 import tempfile
@@ -12,10 +11,10 @@ from collections.abc import Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
 
-import platformdirs
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
+from fleet_core.cache import cache_folder
 from fleet_core.errors import InputError
 
 SOURCE = Path(__file__).parents[2]
@@ -23,10 +22,6 @@ PACKAGES = ("wayside", "edge_agent", "firmware_profiles", "fleet_core")
 NEWEST_GLIBC_MINOR = 36  # Debian 12's
 # Only onnxruntime's model-conversion tools import the first two, and only Typer's coloured help the third.
 UNUSED = frozenset({"protobuf", "flatbuffers", "rich"})
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("WAYSIDE_CACHE") or platformdirs.user_cache_path("wayside")) / "bundles"
 
 
 def pinned_versions(architecture: str, python: str, more: Sequence[str] = ()) -> dict[str, str]:
@@ -84,7 +79,7 @@ def requirements_of(addition: str, architecture: str) -> list[str]:
 
 def fetch_wheels(pins: dict[str, str], architecture: str, python: str) -> list[Path]:
     """From the cache, or else from the index that pip is configured to use."""
-    folder = cache_folder() / f"wheels-{architecture}-{python}"
+    folder = cache_folder("bundles") / f"wheels-{architecture}-{python}"
     folder.mkdir(parents=True, exist_ok=True)
     held = _by_release(folder)
     if missing := [f"{name}=={version}" for name, version in pins.items() if (name, version) not in held]:

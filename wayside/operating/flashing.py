@@ -8,11 +8,11 @@ from pathlib import Path
 from coordinator.api.client import Client
 from coordinator.api.requests import Newcomer
 from coordinator.home.settings import as_address
-from firmware_profiles.bundle.wheels import cache_folder
 from firmware_profiles.flash.card import find_card, write_card
 from firmware_profiles.flash.image import open_master
 from firmware_profiles.flash.partition import Mounted
 from firmware_profiles.flash.plan import Order, flash_mounted, make_plan
+from fleet_core.cache import cache_folder
 from fleet_core.errors import InputError
 from wayside.operating.boards import check_new
 
@@ -50,8 +50,8 @@ class Flashing:
 
     def to_cards(self, image: Path, device: Path) -> None:
         find_card(device)
-        cache_folder().mkdir(parents=True, exist_ok=True)  # on a disk, which /tmp may not be
-        with open_master(image, self.order, cache_folder()) as master:
+        cache_folder("bundles").mkdir(parents=True, exist_ok=True)  # on a disk, which /tmp may not be
+        with open_master(image, self.order, cache_folder("bundles")) as master:
             for board in self.boards:
                 self._await_card(board)
                 card = find_card(device, master.path.stat().st_size)
