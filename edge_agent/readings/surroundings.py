@@ -4,7 +4,6 @@ Like the readings, they are parsed by a short-lived process, so the table librar
 """
 
 import logging
-import os
 import subprocess
 import sys
 import threading
@@ -148,7 +147,6 @@ def _find(request: Request) -> Found:
 
 
 if __name__ == "__main__":
-    os.nice(10)
     sys.stdout.buffer.write(
         msgspec.msgpack.encode(_find(msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Request)))
     )

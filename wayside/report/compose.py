@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from edge_agent.tasks.traffic.intervals import COVERAGE
 from fleet_core.arrays import Indices
 from fleet_core.artifact.manifest import Manifest
@@ -12,6 +14,11 @@ from wayside.simulation.federation import Federation
 from wayside.simulation.occasion import Occasion
 from wayside.simulation.settings import Simulation
 from wayside.simulation.traffic.resident import DeviceResult
+
+AREAS_SHOW = (
+    "Devices, but not the coordinator, also learned each area's sum of readings over three devices or more. From "
+    "those a device can tell its neighbours' readings better than their time-of-day average does."
+)
 
 
 def compose(
@@ -33,8 +40,11 @@ def compose(
         )
         for result, own, (errors, last) in zip(results, columns, scored.by_device, strict=True)
     ]
+    common = account(simulation, manifest, federation, [len(own) for own in columns], occasion, series.notes)
+    if "areas" in manifest.settings and any(one.lockstep and one.lockstep.round_trips for one in results):
+        common["privacy"] = replace(common["privacy"], hides=f"{common['privacy'].hides} {AREAS_SHOW}")
     return TrafficReport(
-        **account(simulation, manifest, federation, [len(own) for own in columns], occasion, series.notes),
+        **common,
         sensors=len(series.sensors),
         steps=len(series.values),
         step_seconds=series.step_s,

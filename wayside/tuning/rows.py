@@ -30,6 +30,8 @@ BI_LEVEL = ("regions.mode=bi-level",)
 ATTENTION, GRU = "traffic-attention", "traffic-fedavg-gru"
 
 ROWS = (
+    Row("district", "District model (the default)", "traffic-district", against=(*PEERS, "mlp")),
+    Row("mix", "District model with the mix", "traffic-mix", against=(*PEERS, "district")),
     Row("mlp", "Perceptron", "traffic-mlp", against=PEERS),
     Row("attention", "Attention model, bi-level", ATTENTION, BI_LEVEL, against=(*PEERS, "mlp")),
     Row(

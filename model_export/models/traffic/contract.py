@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from model_export.recipe import Recipe
 BATCH_SIZE = 128
 LAGS = 12
 HORIZON = 12
+EXTRA_INPUTS = {"context": 22, "areas": 9}  # widths. A device builds those that the settings name
 FEATURES = 118  # the device refuses a manifest that disagrees with the rows it builds
 
 
@@ -20,21 +22,25 @@ def masked_l1(forecast: Tensor, change: Tensor, weight: Tensor) -> Tensor:
     return ((forecast - change).abs() * weight).mean()
 
 
-def traffic_recipe(module: nn.Module, sensors: int) -> Recipe:
+def traffic_recipe(module: nn.Module, sensors: int, extras: Iterable[str] = ()) -> Recipe:
+    """`extras` are among EXTRA_INPUTS. The areas come from the sums of a lockstep group."""
+    widths = {name: EXTRA_INPUTS[name] for name in extras}
+    inputs = {"features": torch.randn(BATCH_SIZE, FEATURES), "sensor": torch.arange(BATCH_SIZE) % sensors}
+    settings = {"sensors": sensors, "features": FEATURES, "horizon": HORIZON, **widths}
     return Recipe(
         module=module,
         loss=masked_l1,
-        inputs={"features": torch.randn(BATCH_SIZE, FEATURES), "sensor": torch.arange(BATCH_SIZE) % sensors},
+        inputs=inputs | {name: torch.randn(BATCH_SIZE, width) for name, width in widths.items()},
         targets={"change": torch.randn(BATCH_SIZE, HORIZON), "weight": torch.rand(BATCH_SIZE, HORIZON)},
         personal=("embedding",),
         task="traffic",
-        settings={"sensors": sensors, "features": FEATURES, "horizon": HORIZON},
+        settings=settings | ({"lockstep": 1} if "areas" in widths else {}),
     )
 
 
 def complete(recipe: Recipe, sensors: int = 64) -> Recipe:
     """Checks a user's model against what a device feeds it, and adds the settings that a device asks for."""
-    wanted = traffic_recipe(recipe.module, sensors)
+    wanted = traffic_recipe(recipe.module, sensors, (name for name in recipe.inputs if name in EXTRA_INPUTS))
     for kind, ports, offered in (
         ("input", recipe.inputs, wanted.inputs),
         ("target", recipe.targets, wanted.targets),

@@ -5,12 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from model_export.models.traffic.contract import BATCH_SIZE, FEATURES, traffic_recipe
+from model_export.models.traffic.contract import EXTRA_INPUTS, FEATURES, traffic_recipe
 from model_export.models.traffic.plain import Mlp
 from model_export.recipe import Recipe
-
-CONTEXT = 22
-AREA_FEATURES = 9
 
 
 class Joined(nn.Module):
@@ -25,23 +22,17 @@ class Joined(nn.Module):
         return change
 
 
-def _recipe(sensors: int, width: int, weight_decay: float, ports: dict[str, int]) -> Recipe:
-    plain = traffic_recipe(Joined(sensors, FEATURES + sum(ports.values()), width), sensors)
-    return replace(
-        plain,
-        inputs={**plain.inputs, **{name: torch.randn(BATCH_SIZE, size) for name, size in ports.items()}},
-        personal=("body.embedding",),
-        weight_decay=weight_decay,
-        settings={**plain.settings, **ports},
-    )
+def _recipe(sensors: int, width: int, weight_decay: float, *extras: str) -> Recipe:
+    module = Joined(sensors, FEATURES + sum(EXTRA_INPUTS[name] for name in extras), width)
+    recipe = traffic_recipe(module, sensors, extras)
+    return replace(recipe, personal=("body.embedding",), weight_decay=weight_decay)
 
 
 def district(sensors: int = 64, width: int = 80, weight_decay: float = 0.0) -> Recipe:
     """The default forecaster, for devices of up to `sensors` sensors. It reads nothing from other devices."""
-    return _recipe(sensors, width, weight_decay, {"context": CONTEXT})
+    return _recipe(sensors, width, weight_decay, "context")
 
 
 def mix(sensors: int = 64, width: int = 80, weight_decay: float = 0.0) -> Recipe:
     """The default forecaster, also fed one masked sum over its lockstep group at each time step."""
-    recipe = _recipe(sensors, width, weight_decay, {"context": CONTEXT, "areas": AREA_FEATURES})
-    return replace(recipe, settings={**recipe.settings, "lockstep": 1})
+    return _recipe(sensors, width, weight_decay, "context", "areas")
