@@ -127,7 +127,7 @@ def test_writers_that_race_leave_one_whole_entry(own_cache):
 @pytest.mark.parametrize(
     ("model", "task", "reason"),
     [
-        ("traffic-mpl", None, "unknown model 'traffic-mpl'. Choose traffic-mlp"),
+        ("traffic-mpl", None, "unknown model 'traffic-mpl'. Choose traffic-district"),
         ("default", None, "Give --task"),
         ("traffic-linear", "choice", "a model for traffic, not for choice"),
         ("absent.py:build", None, "absent.py: no such file"),
