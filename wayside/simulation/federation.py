@@ -81,7 +81,9 @@ def federate(
         events.append(event)
         watch(event)
 
-    piped, lines = len(sites) > CROWD and detour is None, lines[: len(sites)]
+    # A staged model's thousands of exchanges would load the embedded broker as a crowd does.
+    busy = len(sites) > CROWD or artifact.manifest.staging is not None
+    piped, lines = busy and detour is None, lines[: len(sites)]
     job = _taking_turns(simulation.job(), math.ceil(len(sites) / len(lines))) if piped else simulation.job()
     run = JobRun(JOB_ID, job, artifact, record, expected=len(sites))
     run.promotions.districts = regions(names) if regions else place_devices(job, names)

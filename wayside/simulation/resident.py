@@ -13,9 +13,9 @@ from edge_agent.lockstep.learner import StagedLearner, learner_for
 from edge_agent.privacy.ledger import Ledger
 from edge_agent.rounds.device import Device
 from edge_agent.rounds.learner import Learner
-from edge_agent.tasks.task import LocalData, Predict
+from edge_agent.tasks.task import KEYS, LocalData, Predict
 from edge_agent.training.engine import Engine
-from fleet_core.arrays import Floats
+from fleet_core.arrays import Batch, Floats
 from fleet_core.artifact.folder import Artifact
 from fleet_core.identity.keys import COORDINATOR
 from fleet_core.job.spec import Job
@@ -36,6 +36,7 @@ class Resident(Device, ABC):
         super().__init__(site.identity.name, lambda *_: self.data, policy, Ledger(policy), executor, engines)
         self.endpoint = Endpoint(site.identity, {COORDINATOR: assignment.coordinator_key}, self)
         self._curve: dict[int, float] = {}
+        self._predicted: dict[bytes, Floats] = {}  # with the group, by the examples' keys
 
     data: LocalData
 
@@ -75,7 +76,7 @@ class Resident(Device, ABC):
     def predictor(self, learner: Learner, weights: Floats) -> Predict:
         """A staged model predicts with its group, unless the device trained these weights alone."""
         if isinstance(learner, StagedLearner) and weights is self.served():
-            return partial(learner.predict, weights)
+            return partial(self._predict_once, learner, weights)
         return partial(learner.engine.predict, weights)
 
     def final_learner(self) -> Learner:
@@ -104,6 +105,13 @@ class Resident(Device, ABC):
             "lockstep": usage,
             "staged_weights": self.served() if self.artifact.manifest.staging else None,
         }
+
+    def _predict_once(self, learner: StagedLearner, weights: Floats, batch: Batch) -> Floats:
+        """Scores and intervals ask for the same examples, and each pass costs the group many exchanges."""
+        keys = batch[KEYS].tobytes()
+        if keys not in self._predicted:
+            self._predicted[keys] = learner.predict(weights, batch)
+        return self._predicted[keys]
 
     def _note(self, learner: Learner, round_: int, shared: Floats) -> None:
         examples = max(CURVE_EXAMPLES // (self.simulation.devices or 1), 32)
