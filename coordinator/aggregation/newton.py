@@ -18,7 +18,7 @@ from fleet_core.errors import InputError
 from fleet_core.estimation import NETWORK_SPREAD, OUTER_WEIGHT, as_weights, estimated, take_apart
 from fleet_core.job.spec import Job
 
-FULL_STEPS = 3  # under noise. Later steps shrink, and so average the noise away
+FULL_STEPS = 2  # under noise. Later steps shrink, and so average the noise away
 LEAST_SHARE = 0.1
 FAINTEST = 0.1  # the square of the noise, in a mean gradient, from which steps fade out
 BESIDE_NETWORK = 0.3  # of a Newton step, where other weights are correcting the same errors

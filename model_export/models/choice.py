@@ -20,7 +20,7 @@ from model_export.recipe import Recipe
 
 RULED_OUT = -1e4  # the utility of an empty slot
 PERSONAL_STEPS = 6
-STEP_SHARES = (1.0, 0.5, 0.25, 0.1, 0.02)  # of a Newton step, tried side by side
+STEP_SHARES = (1.0, 0.5, 0.2, 0.07, 0.02, 0.005, 0.001, 0.0)  # of a Newton step, tried side by side
 SHARPENING_SPREAD = 0.5
 EXAMPLE_CHOICES = 8
 
@@ -122,7 +122,7 @@ class Likelihood:
         gains = (chosen[:, None, :] * tried.log_softmax(2)).sum((0, 2))
         gains = gains - (precision * (offset + self._shares * step) ** 2).sum(1) / 2
         # The gain is concave in the share, so a blend of the best shares is no worse than they are.
-        share = ((gains * 60 / ((slope * step).sum() + 1e-3)).softmax(0) * self._shares[:, 0]).sum()
+        share = ((gains * 60 / (slope * step).sum().clamp(1e-3, 1)).softmax(0) * self._shares[:, 0]).sum()
 
         shared_score = score[None] @ self._free
         statistics = self._free.T @ information @ self._free, OUTER_WEIGHT * shared_score.T * shared_score

@@ -21,7 +21,6 @@ from fleet_core.job.spec import Job
 
 CLIP = 12.0  # with attributes scaled to about 1, few people's updates over some ten choices pass it
 NO_CLIP = 4096.0  # without noise: clipping anyone would move the estimate off the likelihood's maximum
-NETWORK_ROUNDS = 40
 
 
 class Choice(Task[ChoiceData, Choices]):
@@ -30,7 +29,6 @@ class Choice(Task[ChoiceData, Choices]):
     settings = ChoiceData
     learner = ChoiceLearner
     defaults: ClassVar[Mapping[str, Any]] = {
-        "rounds": 10,
         "baselines": ("alone", "central"),
         "compression.keep": 1.0,
         "compression.upload_bits": 24,
@@ -39,19 +37,16 @@ class Choice(Task[ChoiceData, Choices]):
         "privacy.example_clip": CLIP,
         "training.final_rate_share": 1.0,  # so that every round gets the same share of the budget
         "server.momentum": 0.7,
-        "promotion.every": 10,
-        "promotion.tolerance": 0.02,  # votes count people, and a likelier model need not suit more of them
+        "promotion.tolerance": 0.03,  # votes count people, and a likelier model need not suit more of them
     }
 
     def defaults_for(self, job: Job) -> Mapping[str, Any]:
+        """Newton's method needs few rounds, and under noise each further one takes budget from the others."""
+        plain = job.model in ("default", "mnl")
         if job.privacy.noised:
-            return {}
-        network = (
-            {}
-            if job.model in ("default", "mnl")
-            else {"rounds": NETWORK_ROUNDS, "promotion.every": NETWORK_ROUNDS}
-        )
-        return {"privacy.clip": NO_CLIP, **network}
+            return {"rounds": 6 if plain else 10}
+        rounds = 10 if plain else 40
+        return {"privacy.clip": NO_CLIP, "rounds": rounds, "promotion.every": rounds}
 
     def read(self, settings: ChoiceData) -> Dataset[Choices]:
         return read_choices(settings)

@@ -1,7 +1,7 @@
 """Reads choice tables into each person's choices, and settles what the description left to the data."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -14,7 +14,7 @@ from edge_agent.intake.table import listing
 from edge_agent.tasks.choice.formulas import Columns
 from edge_agent.tasks.choice.layout import Layout
 from edge_agent.tasks.choice.presets import check_alternatives, described, recognized
-from edge_agent.tasks.choice.records import EMPTY, Choices
+from edge_agent.tasks.choice.records import EMPTY, Choices, joined
 from edge_agent.tasks.choice.settings import MOST_ALTERNATIVES, ChoiceData
 from edge_agent.tasks.choice.tables import Owners, kept_rows, read_long, read_wide
 from edge_agent.tasks.definition import Dataset
@@ -60,7 +60,7 @@ def read_choices(given: ChoiceData) -> Dataset[Choices]:
     parts = [
         read(one, settings, rows, stem) for (stem, one), rows in zip(files, kept, strict=True) if rows.any()
     ]
-    owners, choices = np.concatenate([part[0] for part in parts]), _joined([part[1] for part in parts])
+    owners, choices = np.concatenate([part[0] for part in parts]), joined([part[1] for part in parts])
     settings = _settled(settings, choices)
     survey = Survey(settings, Layout.stated(settings), _unstated(stated, settings))
     people = _by_person(owners, choices, settings)
@@ -92,21 +92,6 @@ def _alternatives(labels: Owners) -> tuple[str, ...]:
             f"Name the one that gives each option's kind, of which there can be {MOST_ALTERNATIVES}"
         )
     return tuple(found)
-
-
-def _joined(parts: list[Choices]) -> Choices:
-    slots = max(part.alternative.shape[1] for part in parts)
-    spare = [(0, slots - part.alternative.shape[1]) for part in parts]
-    pairs = list(zip(parts, spare, strict=True))
-    return replace(
-        parts[0],
-        alternative=np.concatenate(
-            [np.pad(one.alternative, ((0, 0), more), constant_values=EMPTY) for one, more in pairs]
-        ),
-        attributes=np.concatenate([np.pad(one.attributes, ((0, 0), more, (0, 0))) for one, more in pairs]),
-        traits=np.concatenate([part.traits for part in parts]),
-        chosen=np.concatenate([part.chosen for part in parts]),
-    )
 
 
 def _settled(settings: ChoiceData, choices: Choices) -> ChoiceData:

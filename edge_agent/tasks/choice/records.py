@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from fleet_core.arrays import Doubles, Indices
@@ -40,3 +41,18 @@ class Choices:
             chosen=self.chosen[which],
             tested=tested,
         )
+
+
+def joined(parts: list[Choices]) -> Choices:
+    slots = max(part.alternative.shape[1] for part in parts)
+    spare = [(0, slots - part.alternative.shape[1]) for part in parts]
+    pairs = list(zip(parts, spare, strict=True))
+    return replace(
+        parts[0],
+        alternative=np.concatenate(
+            [np.pad(one.alternative, ((0, 0), more), constant_values=EMPTY) for one, more in pairs]
+        ),
+        attributes=np.concatenate([np.pad(one.attributes, ((0, 0), more, (0, 0))) for one, more in pairs]),
+        traits=np.concatenate([part.traits for part in parts]),
+        chosen=np.concatenate([part.chosen for part in parts]),
+    )

@@ -1,5 +1,6 @@
 """Turns a wide or a long choice table into choices, refusing by line whatever cannot be one."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -188,7 +189,7 @@ def _owners(columns: Columns, settings: ChoiceData, kept: Flags, stem: str, choi
 
 def _ids(columns: Columns, name: str, setting: str, kept: Flags) -> NDArray[Any]:
     codes, labels = columns.table.labels([columns.table.find(name, setting)])
-    ids = np.array(labels, object)[codes]
+    ids = np.array([re.sub(r"^(\d+)[.,]00?$", r"\1", label) for label in labels], object)[codes]
     if (blank := kept & (ids == "")).any():
         raise columns.refuse(blank, f"{name} is blank. Fill it in on every row")
     return ids
