@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from fleet_core import map_matching as shapes
 from fleet_core.errors import InputError
-from fleet_core.map_matching import AHEAD, DECISIONS, OPTION_TRAITS, OPTIONS, PULLS, SLOTS
+from fleet_core.map_matching import AHEAD, CHANNELS, DECISIONS, OPTION_TRAITS, OPTIONS, PULLS, SLOTS
 from model_export.models.traffic.parts import GruCell
 from model_export.recipe import Recipe
 from model_export.stages import Call, Exchange, Staged
@@ -37,7 +37,7 @@ class Source:
     bend: float
 
 
-SOURCES = {"cellular": Source(260.0, 4.0, 0.5, 10.0, 0.7), "gps": Source(30.0, 50.0, 0.0, 8.0, 0.5)}
+SOURCES = {"cellular": Source(260.0, 4.0, 0.5, 7.0, 0.7), "gps": Source(30.0, 50.0, 0.0, 8.0, 0.5)}
 
 
 class BiGru(nn.Module):
@@ -55,7 +55,7 @@ class BiGru(nn.Module):
 
 
 class Encoder(nn.Module):
-    """From an operator's slots (batch, SLOTS, SLOT_WIDTH) to its feature map (batch, SLOTS, 3)."""
+    """From an operator's slots (batch, SLOTS, SLOT_WIDTH) to its feature map (batch, SLOTS, CHANNELS)."""
 
     def __init__(self, hidden: int, source: Source) -> None:
         super().__init__()
@@ -73,7 +73,8 @@ class Encoder(nn.Module):
         usual = math.log((100 / self.source.error_m) ** 2 / self.source.sharpest)
         odds = count * (said[..., :1] + usual + 4 * self.source.smoothing * traits[..., -1:]).exp()
         weight = self.source.sharpest * odds / (1 + odds)
-        return torch.cat([weight, weight * place.clamp(-shapes.MAP_RADIUS_KM, shapes.MAP_RADIUS_KM)], dim=-1)
+        place = place.clamp(-shapes.MAP_RADIUS_KM, shapes.MAP_RADIUS_KM)
+        return torch.cat([weight, weight * place, weight * traits[..., :1].exp()], dim=-1)
 
 
 class Decoder(nn.Module):
@@ -96,14 +97,14 @@ class Decoder(nn.Module):
         """Scores (batch, DECISIONS, OPTIONS) along a true route."""
         *options, previous = ports
         padded = torch.cat([total, torch.zeros_like(total[:, :1])], dim=1)
-        evidence = padded.gather(1, ahead.reshape(-1, DECISIONS * AHEAD, 1).expand(-1, -1, 3))
+        evidence = padded.gather(1, ahead.reshape(-1, DECISIONS * AHEAD, 1).expand(-1, -1, CHANNELS))
         states = _unroll(self.cell, self.cell.entry(previous))
-        return self.scores(states, evidence.reshape(-1, DECISIONS, AHEAD, 3), *options)
+        return self.scores(states, evidence.reshape(-1, DECISIONS, AHEAD, CHANNELS), *options)
 
     def scores(self, state: Tensor, evidence: Tensor, *options: Tensor) -> Tensor:
         places, rest, traits, is_open = options
         weight = evidence[..., 0]
-        position = evidence[..., 1:] / weight.clamp(min=1e-4).unsqueeze(-1)
+        position = evidence[..., 1:3] / weight.clamp(min=1e-4).unsqueeze(-1)
         misfit = 50 * weight.unsqueeze(-2) * (places - position.unsqueeze(-3)).square().sum(dim=-1)  # nats
         if self.kind != "guided":  # only differences between options mean anything
             shares = (is_open / is_open.sum(dim=-1, keepdim=True).clamp(min=1)).unsqueeze(-1)
@@ -131,7 +132,7 @@ class Whole(nn.Module):
 
     def forward(self, slots: Tensor, *ports: Tensor) -> Tensor:
         maps = self.body["encoder"](slots.reshape(-1, SLOTS, shapes.SLOT_WIDTH))
-        scores: Tensor = self.body["decoder"](maps.reshape(-1, 2, SLOTS, 3).sum(dim=1), *ports)
+        scores: Tensor = self.body["decoder"](maps.reshape(-1, 2, SLOTS, CHANNELS).sum(dim=1), *ports)
         return scores
 
 
@@ -190,9 +191,9 @@ def _recipe(kind: Kind, part: Part, source: str, hidden: int) -> Recipe:
         return Recipe(module, route_loss, {"slots": slots[:, 0]} | ports, choice, **common)
     # The two serving parts are never trained. Their loss only lets the exporter check them.
     if part == "encoder":
-        target = {"map": torch.rand(batch, SLOTS, 3)}
+        target = {"map": torch.rand(batch, SLOTS, CHANNELS)}
         return Recipe(EncoderAlone(body), functional.mse_loss, {"slots": slots[:, 0]}, target, **common)
-    inputs = {"evidence": 0.2 * torch.rand(batch, AHEAD, 3)}
+    inputs = {"evidence": 0.2 * torch.rand(batch, AHEAD, CHANNELS)}
     inputs |= {name: port[:, 0] for name, port in ports.items() if name != "ahead"}
     inputs["state"] = torch.rand(batch, hidden)
     target = {"scores": torch.rand(batch, OPTIONS + hidden)}

@@ -22,16 +22,15 @@ Lesson = dict[str, NDArray[Any]]
 
 class Guide(ABC, Generic[View]):
     def outlook(self, total: Floats) -> View | None:
-        """From a summed feature map (slots, 3). None if it holds no evidence."""
+        """From a summed feature map (slots, CHANNELS). None if it holds no evidence."""
         weight = np.where(total[:, 0] > FAINTEST, total[:, 0], 0).astype(np.float64)
         if not weight.any() or not np.isfinite(total).all():
             return None
-        return self.survey(
-            Sightings(total[:, 1:] / np.maximum(weight, FAINTEST)[:, None] * 1000, weight / 100**2)
-        )
+        xy = total[:, 1:3] / np.maximum(weight, FAINTEST)[:, None] * 1000
+        return self.survey(Sightings(xy, weight / 100**2), 10 * float(total[:, 3].sum() / weight.sum()))
 
     @abstractmethod
-    def survey(self, seen: Sightings) -> View: ...
+    def survey(self, seen: Sightings, slot_s: float) -> View: ...
 
     @abstractmethod
     def openings(self, view: View, count: int) -> Options:
@@ -73,8 +72,8 @@ class LookAhead(Guide[Outlook]):
     def __init__(self, streets: Streets, per_km: float, bend: float) -> None:
         self._streets, self._costs = streets, streets.costs(per_km, bend)
 
-    def survey(self, seen: Sightings) -> Outlook:
-        return kernels.lookout(self._streets, self._costs, seen)
+    def survey(self, seen: Sightings, slot_s: float) -> Outlook:
+        return kernels.lookout(self._streets, self._costs, seen, slot_s)
 
     def openings(self, view: Outlook, count: int) -> Options:
         options = Options.blank(count // OPTIONS, len(view.seen.precision))

@@ -61,7 +61,7 @@ class Model:
 
 
 def feature_map(encode: Callable[[Floats], Floats], slots: Floats) -> Floats:
-    """What an operator adds to the sum: (slots, 3). A long trip is encoded in windows that overlap."""
+    """What an operator adds to the sum: (slots, CHANNELS). A long trip is encoded in windows that overlap."""
     cover = windows(len(slots))
     maps = encode(np.stack([slots[first : first + SLOTS] for first, _ in cover]))
     return np.concatenate(

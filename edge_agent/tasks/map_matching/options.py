@@ -17,7 +17,7 @@ from fleet_core.kernels.jit import inlined, kernel
 from fleet_core.map_matching import AHEAD, LOCAL_TRAITS, OPTION_TRAITS, OPTIONS
 
 STOP, NONE = -1, -2
-BEAM = 8.0
+BEAM = 9.0
 HOPELESS = 40.0  # nats of misfit past which staying on an edge is no longer weighed
 STARTS, STOPS, LEFT_OVER = LOCAL_TRAITS - 3, LOCAL_TRAITS - 2, LOCAL_TRAITS - 1
 
@@ -59,10 +59,13 @@ class Outlook(NamedTuple):
     lattice: Lattice
     edge_traits: Doubles
     turn_traits: Doubles
+    free_time_s: Doubles
+    slot_s: float
 
 
-def lookout(streets: Streets, costs: Costs, seen: Sightings) -> Outlook:
-    return Outlook(streets.graph, costs, seen, build_lattice(streets, costs, seen, BEAM), *streets.traits)
+def lookout(streets: Streets, costs: Costs, seen: Sightings, slot_s: float) -> Outlook:
+    lattice = build_lattice(streets, costs, seen, BEAM)
+    return Outlook(streets.graph, costs, seen, lattice, *streets.traits, streets.roads.free_time_s, slot_s)
 
 
 @inlined
@@ -78,7 +81,16 @@ def _describe(
     """Fills in an option that stays on `edge` from `slot` until the slot of `state`, and goes on from there."""
     links, values, seen = view.lattice.links, view.lattice.values, view.seen
     leaves = links[state, states.SLOT] if state >= 0 else len(seen.precision)
-    misfit = 0.0
+    traits, misfit = options.traits[row, column, LOCAL_TRAITS:], 0.0
+    driven_s, on = view.free_time_s[edge], edge
+    traits[4] = np.log(((leaves - slot) * view.slot_s + 15) / (view.free_time_s[edge] + 15))
+    traits[5], traits[6] = (
+        np.exp(-slot * view.slot_s / 60),
+        np.exp((slot - len(seen.precision)) * view.slot_s / 60),
+    )
+    if state >= 0 and links[state, states.EDGE] != edge:
+        on = links[state, states.EDGE]
+        driven_s += view.free_time_s[on]
     for at in range(slot, min(slot + AHEAD, len(seen.precision))):
         x, y = seen.xy[at, 0], seen.xy[at, 1]
         if seen.precision[at] > 0:
@@ -87,15 +99,21 @@ def _describe(
             else:
                 while links[state, states.SLOT] <= at:
                     state = links[state, states.NEXT]
+                    if links[state, states.EDGE] != on:
+                        on = links[state, states.EDGE]
+                        driven_s += view.free_time_s[on]
                 x, y = values[state, states.X], values[state, states.Y]
+        # Whether the roads up to here take as long as the trace did, over a short stretch and a long one
+        traits[8] = 2 * np.log(((at - slot + 1) * view.slot_s + 20) / (driven_s + 20))
+        if at - slot < AHEAD // 2:
+            traits[7] = traits[8]
         misfit += 0.5 * seen.precision[at] * ((x - seen.xy[at, 0]) ** 2 + (y - seen.xy[at, 1]) ** 2)
         options.places[row, column, at - slot, 0], options.places[row, column, at - slot, 1] = (
             x / 1000,
             y / 1000,
         )
     options.rest[row, column], options.open[row, column] = regret - misfit, 1
-    options.traits[row, column, LOCAL_TRAITS] = np.log1p(regret)
-    options.traits[row, column, LOCAL_TRAITS + 1] = np.exp(-2 * regret)
+    traits[0], traits[1] = np.log1p(regret), np.exp(-2 * regret)
 
 
 @inlined

@@ -1,6 +1,6 @@
 """Reads an operator's towers and traces, and true routes. A fault in one record costs that record alone."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from edge_agent.intake.table import Table, listing
 from edge_agent.tasks.map_matching import columns
 from edge_agent.tasks.map_matching.hmm import EXACT, GPS, Hmm
 from edge_agent.tasks.map_matching.streets import OFF_MAP_M, Streets
+from edge_agent.tasks.map_matching.towers import Towers
 from edge_agent.tasks.map_matching.trips import Trace, Trip, pooled
 from fleet_core.arrays import Doubles, Flags, Indices
 from fleet_core.errors import InputError
@@ -28,8 +29,9 @@ class Reader:
     settings: DataSettings = field(default_factory=DataSettings)
     normalize: Callable[[str], str] = columns.plain_number  # of a subscriber's id
     notes: list[str] = field(default_factory=list)
+    by_tower: bool = False  # whether any traces so far named towers
 
-    def towers(self, path: Path) -> "Towers":
+    def towers(self, path: Path) -> Towers:
         places: dict[tuple[str, str], Doubles] = {}
         for table in columns.tables([path], self.settings):
             xy = self._positions(table)
@@ -45,13 +47,13 @@ class Reader:
             self._note(table, disputed, "towers whose id is repeated at another place are left out")
         return Towers(places)
 
-    def traces(self, paths: Sequence[Path], towers: "Towers | None") -> dict[str, Trace]:
+    def traces(self, paths: Sequence[Path], towers: Towers | None) -> dict[str, Trace]:
         """All of each subscriber's records, from tables of subscriber, time, and either tower or position."""
         found: dict[str, list[Trace]] = {}
         for table in columns.tables(paths, self.settings):
             xy, column = self._positions(table), columns.optional(table, "tower")
             if towers and column is not None:
-                xy = towers.locate(_cells(table, column))
+                xy, self.by_tower = towers.locate(_cells(table, column)), True
                 unknown = sorted(set(table.body[column][np.isnan(xy[:, 0])]))
                 fault = f"records of unknown towers are left out. Add {listing(unknown, 3)} to the towers"
                 self._note(table, np.isnan(xy[:, 0]), fault)
@@ -123,24 +125,6 @@ class Reader:
         if count := int(rows.sum()):
             more = f" and {count - 1:,} more" if count > 1 else ""
             self.notes.append(f"{table.place}, line {table.body.index[rows.argmax()]}{more}: {fault}")
-
-
-class Towers:
-    """Positions by area code and cell id. A cell id alone will do where no other area has the same."""
-
-    def __init__(self, places: Mapping[tuple[str, str], Doubles]) -> None:
-        self._places = dict(places)
-        self._by_cell: dict[str, Doubles] = {}
-        for (_, cell), xy in places.items():
-            self._by_cell[cell] = np.full(2, np.nan) if cell in self._by_cell else xy
-
-    def locate(self, cells: Sequence[tuple[str, str]]) -> Doubles:
-        """(n, 2) metres, NaN for a tower that is unknown or ambiguous."""
-        unknown, found = np.full(2, np.nan), {}
-        for area, cell in set(cells):
-            without_area = self._places.get(("", cell), unknown) if area else self._by_cell.get(cell, unknown)
-            found[area, cell] = self._places.get((area, cell), without_area)
-        return np.array([found[cell] for cell in cells])
 
 
 def _cells(table: Table, column: int) -> list[tuple[str, str]]:

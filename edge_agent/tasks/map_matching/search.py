@@ -30,7 +30,7 @@ def draw_routes(
     outlook = guide.outlook(total)
     if outlook is None:
         return []
-    evidence, rng = np.concatenate([total, np.zeros((1, 3), np.float32)]), np.random.default_rng(0)
+    evidence, rng = np.concatenate([total, np.zeros_like(total[:1])]), np.random.default_rng(0)
 
     def scores_and_states(options: Options, previous: Floats, state: Floats) -> tuple[Floats, Floats]:
         said = step(
@@ -46,7 +46,8 @@ def draw_routes(
     previous, state = options.traits[rows, columns], state[rows]
     history, growing = [edges], np.arange(width)
     while len(growing) and len(history) < EDGES_PER_SLOT * len(total):
-        options = guide.junctions(outlook, edges, slots)
+        _, first, same = np.unique(edges * (len(total) + 1) + slots, return_index=True, return_inverse=True)
+        options = Options(*(field[same] for field in guide.junctions(outlook, edges[first], slots[first])))
         scores, following = scores_and_states(options, previous, state)
         picked = np.arange(len(growing)), _draw(scores, rng)
         chose = options.open[:, 1:2] > 0  # as in training, the decoder steps only where there is a choice

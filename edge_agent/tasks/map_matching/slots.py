@@ -5,6 +5,7 @@ The grid depends only on a trip's start and end, so operators align without show
 
 import math
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -45,12 +46,12 @@ def encoder_input(trace: Trace, start_s: float, end_s: float) -> Floats:
     pulls = np.stack([*(track - place for track in tracks), velocity], axis=1)  # (live, PULLS, 2)
     heading = velocity / (np.hypot(*velocity.T)[:, None] + 20)
     traits = [
+        np.full(len(live), np.log(max(slot_s, 1) / 10)),
         2 * np.tanh(np.hypot(pulls[..., 0], pulls[..., 1]) / 300) - 1,
         np.tanh((pulls[:, :-1] * heading[:, None]).sum(axis=-1) / 150),
         np.log(count),
         np.log(np.add.reduceat(once, first)) + 1,
         np.add.reduceat(moved.astype(float), first) / count,
-        np.full(len(live), np.log(slot_s / 10)),
         np.exp((at_s[0] - at_s) / 30),
         np.exp((at_s - at_s[-1]) / 30),
         (live == live[0]) | (live == live[-1]),
@@ -76,7 +77,7 @@ def pieces(trip: Trip) -> list[Trip]:
     if count <= 1:
         return [trip]
     cuts, found = np.linspace(trip.start_s, trip.end_s, count + 1).tolist(), []
-    for number, (start_s, end_s) in enumerate(zip(cuts, cuts[1:], strict=False), 1):
+    for number, (start_s, end_s) in enumerate(pairwise(cuts), 1):
         route = trip.route
         if route:
             first, last = np.maximum(np.searchsorted(route.entered_s, [start_s, end_s], "right") - 1, 0)

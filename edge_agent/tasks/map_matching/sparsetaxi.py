@@ -37,15 +37,13 @@ def read_map(folder: Path) -> Roads:
 
 def read_traces(streets: Streets, path: Path) -> list[Trace]:
     """From a count, then for each trace `id car n` and n rows of `time x y`. Matched routes look the same."""
-    numbers = _numbers(path)
-    rows, traces = _rows(path, numbers[1:], 3), []
-    while len(rows):
-        count = int(rows[0, 2])
-        if not 0 < count < len(rows):
-            raise InputError(
-                f"{path}: trace {len(traces) + 1} is empty or cut short. Download the file again"
-            )
-        points, rows = rows[1 : count + 1], rows[count + 1 :]
+    rows, traces = _rows(path, _numbers(path)[1:], 3), []
+    # Some published counts are wrong, so a trace's first row is told by its whole numbers.
+    headings = np.flatnonzero((rows % 1 == 0).all(axis=1))
+    if not len(headings) or headings[0] or (np.diff(headings, append=len(rows)) < 2).any():
+        raise InputError(f"{path}: each trace needs a row `id car n`, and then its points. Mend the file")
+    for block in np.split(rows, headings[1:]):
+        points = block[1:]
         points = points[np.argsort(points[:, 0], kind="stable")]
         xy = streets.roads.projection.to_metres(_PLANE.to_degrees(points[:, 1:] * 1000))
         traces.append(Trace(points[:, 0].copy(), xy))

@@ -21,10 +21,10 @@ CHUNK = 1024  # examples whose options are in memory at once
 
 @dataclass(frozen=True)
 class Schedule:
-    rounds: int = 4  # in each, the options are laid out anew from the encoder as it then is
-    passes: int = 3  # over the examples in a round
+    rounds: int = 3  # in each, the options are laid out anew from the encoder as it then is
+    passes: int = 5  # over the examples in a round
     batch_size: int = 16
-    learning_rate: float = 0.01  # at first; it falls to zero along a cosine
+    learning_rate: float = 0.02  # at first; it falls to zero along a cosine
 
 
 def train_unsplit(
