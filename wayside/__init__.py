@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from edge_agent.tasks.examples import Examples, Parts
     from fleet_core.errors import InputError
     from model_export.recipe import Recipe
+    from wayside.matching import match_files
     from wayside.report.summary import Report
     from wayside.simulation.run import simulate
     from wayside.simulation.settings import load_simulation
@@ -28,12 +29,14 @@ __all__ = [
     "Task",
     "TaskData",
     "load_simulation",
+    "match_files",
     "simulate",
 ]
 
 _HOMES = {
     **dict.fromkeys(("Context", "Dataset", "Task", "TaskData"), "edge_agent.tasks.definition"),
     **dict.fromkeys(("Examples", "Parts"), "edge_agent.tasks.examples"),
+    "match_files": "wayside.matching",
     "Learner": "edge_agent.rounds.learner",
     "Recipe": "model_export.recipe",
     "InputError": "fleet_core.errors",

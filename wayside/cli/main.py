@@ -12,6 +12,7 @@ from wayside.cli.deploy import deploy
 from wayside.cli.export import export
 from wayside.cli.flash import flash
 from wayside.cli.forecast import forecast, predict
+from wayside.cli.match import match
 from wayside.cli.simulate import SimulateCommand, demo, simulate
 from wayside.cli.transfer import transfer
 from wayside.cli.tune import tune
@@ -25,7 +26,7 @@ EXTRAS |= {
     "fleet": "coordinator",
 }
 EXTRAS |= {"bundle": "flash", "flash": "flash", "deploy": "flash", "update": "flash"}
-EXTRAS |= {"transfer": "simulate", "tune": "tune", "trips": "trips", "phone": "coordinator"}
+EXTRAS |= {"transfer": "simulate", "tune": "tune", "trips": "trips", "phone": "coordinator", "match": "roads"}
 
 app = typer.Typer(
     help="Train mobility models on the devices that hold the data.",
@@ -41,6 +42,7 @@ app.command(cls=SimulateCommand)(transfer)
 app.command()(export)
 app.command()(forecast)
 app.command()(predict)
+app.command()(match)
 app.command()(bundle)
 app.command()(flash)
 app.command()(deploy)
