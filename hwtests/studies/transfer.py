@@ -6,12 +6,18 @@ Give an artifact that was trained on the other data set. Nothing is trained here
 """
 
 import argparse
+import contextlib
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from edge_agent.daemon.settings import AgentSettings
+from edge_agent.daemon.traffic_duty import TrafficDuty
 from edge_agent.intake.series import Series
+from edge_agent.readings.records import Parcel, Receipt
+from edge_agent.serving.settings import ForecastSettings
 from edge_agent.tasks.traffic import HORIZON, Errors, Split
 from edge_agent.tasks.traffic.baselines import last_value, time_of_day_average
 from edge_agent.tasks.traffic.clock import DAY_S
@@ -21,6 +27,8 @@ from fleet_core.arrays import Floats
 from fleet_core.artifact.folder import Artifact
 from hwtests.studies.networks import NETWORKS, read_public
 from wayside.report.traffic import Scored, tabulate
+from wayside.simulation.settings import DEFAULT_DEVICES
+from wayside.simulation.traffic.districts import split_sensors
 from wayside.simulation.traffic.transfer import transfer
 
 NEW_EVERY = 5  # sensors
@@ -66,6 +74,24 @@ def sudden_jams(scored: Scored) -> str:
     return "\n".join(lines)
 
 
+def live(folder: Path, series: Series, graph: Floats | None) -> str:
+    """The first of eight devices borrows the model, and gets the test part's readings a step at a time."""
+    own = series.select(split_sensors(len(series.sensors), DEFAULT_DEVICES, graph)[0])
+    settings = AgentSettings(forecast=ForecastSettings(model=str(folder)))
+    steps = np.arange(len(own.values))
+    first = Split.of(len(steps)).validation_end
+    with tempfile.TemporaryDirectory() as state:
+        duty = TrafficDuty(Path(state), settings, "study", contextlib.nullcontext)
+        for part in np.split(steps, steps[first:]):
+            rows, columns = np.nonzero(np.isfinite(own.values[part]))
+            times = own.times[part][rows].astype(np.int64)
+            duty.store.add(Parcel(own.sensors, columns, times, own.values[part][rows, columns]), Receipt())
+            duty.forecaster.refresh()
+        duty.close()
+    scores = duty.forecaster.scores
+    return f"Live, {len(own.sensors)} sensors: MAE {scores.mae}, last value {scores.last_value_mae}, coverage {scores.coverage}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -75,6 +101,7 @@ def main() -> None:
     artifact, (series, graph) = load_traffic_model(asked.artifact), read_public(asked.folder, asked.set)
     scored = transfer(artifact, series, graph)
     print(tabulate(scored), new_sensors(artifact, series, graph, scored), sudden_jams(scored), sep="\n\n")
+    print("\n" + live(asked.artifact, series, graph))
 
 
 if __name__ == "__main__":

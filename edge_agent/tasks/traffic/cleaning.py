@@ -4,6 +4,7 @@ A sensor is judged by its own records alone, and past the training part a readin
 alone, so cleaning gives the same result live as it does afterwards.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,7 @@ class Cleaned:
     level: Floats  # (N,), in the data's unit
     ready: Indices  # (N,): the first step at which the level is known; T if it never is
     floor: Floats  # (N,): the least forecast, 0 or minus infinity
+    first_days: Mapping[int, Floats]  # of each sensor that came late: its readings before `ready`, in levels
 
 
 def clean(values: Floats, step_s: int, train_end: int) -> Cleaned:
@@ -35,6 +37,7 @@ def clean(values: Floats, step_s: int, train_end: int) -> Cleaned:
     readings = np.full((sensors, steps), np.nan, np.float32)
     level, floor = np.ones(sensors, np.float32), np.zeros(sensors, np.float32)
     ready = np.full(sensors, steps, np.int64)
+    first_days = {}
     enough = max(1, min(DAY_S // step_s, train_end // 4))
     for sensor in range(sensors):
         column = np.where(np.isfinite(values[:, sensor]), values[:, sensor], np.nan)
@@ -48,7 +51,9 @@ def clean(values: Floats, step_s: int, train_end: int) -> Cleaned:
         ready[sensor] = 0 if fit_end == train_end else fit_end
         column[(column < floor[sensor]) | _spikes(np.abs(column), float(level[sensor]), high)] = np.nan
         readings[sensor, ready[sensor] :] = column[ready[sensor] :] / level[sensor]
-    return Cleaned(readings, level, ready, floor)
+        if ready[sensor]:
+            first_days[sensor] = column[: ready[sensor]] / level[sensor]
+    return Cleaned(readings, level, ready, floor, first_days)
 
 
 def _spread(readings: Floats) -> tuple[float, float, float]:

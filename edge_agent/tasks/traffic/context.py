@@ -6,6 +6,7 @@ They are summed from the tracks for each example, so they take no memory of thei
 import numpy as np
 from numba import njit
 
+from edge_agent.tasks.traffic.cleaning import Cleaned
 from edge_agent.tasks.traffic.features import GAIN
 from edge_agent.tasks.traffic.neighbours import NEWEST_STEPS, unit_rows
 from edge_agent.tasks.traffic.scoring import HORIZON, LAGS
@@ -43,11 +44,11 @@ class Company:
 class Context:
     """The `context` input of one device's sensors. With `isolated`, a sensor has no company."""
 
-    def __init__(self, tracks: Floats, readings: Floats, train_end: int, isolated: bool) -> None:
-        """`readings` (N, T) are cleaned and in levels."""
+    def __init__(self, tracks: Floats, cleaned: Cleaned, train_end: int, isolated: bool) -> None:
         self._tracks = tracks
-        self._landmarks = np.full((len(readings), len(_SHARES)), np.nan, np.float32)
-        for sensor, row in enumerate(readings[:, :train_end]):
+        self._landmarks = np.full((len(tracks), len(_SHARES)), np.nan, np.float32)
+        for sensor, row in enumerate(cleaned.readings[:, :train_end]):
+            row = cleaned.first_days.get(sensor, row)
             if len(known := row[np.isfinite(row)]):
                 self._landmarks[sensor] = np.quantile(known[-NEWEST_STEPS:], _SHARES)
         unit = unit_rows(tracks[:, Track.READING, LAGS : LAGS + train_end][:, -NEWEST_STEPS:])

@@ -54,13 +54,13 @@ class TrafficData:
         self.split = split or Split.of(len(series.values))
         self.isolated = isolated
         self._cleaned = clean(series.values, series.step_s, self.split.train_end)
-        self._features = Features(series, self._cleaned.readings, graph, self.split.train_end, isolated)
+        self._features = Features(
+            series, self._cleaned.readings, graph, self.split.train_end, isolated, self._cleaned.first_days
+        )
         tracks, train_end, settings = self._features.tracks, self.split.train_end, manifest.settings
         neighbours = int(settings.get("vicinity", 0))
         self.vicinity = Vicinity(tracks, graph, neighbours, train_end, isolated) if neighbours else None
-        self._context = (
-            Context(tracks, self._cleaned.readings, train_end, isolated) if "context" in settings else None
-        )
+        self._context = Context(tracks, self._cleaned, train_end, isolated) if "context" in settings else None
         self._areas = Areas(None, tracks, self._features.clock, train_end) if "areas" in settings else None
         self._newest = newest_readings(series.values)
         self._training = _windows_with_targets(self._cleaned.readings, self.split.train)

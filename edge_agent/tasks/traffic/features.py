@@ -4,7 +4,7 @@ Windows overlap, so rows are not stored. A few tracks over time are, and LAYOUT 
 feature is read.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,11 +58,17 @@ class Features:
     """The input rows of one device's sensors, for any origin from 0 to T."""
 
     def __init__(
-        self, series: Series, readings: Floats, graph: Floats | None, train_end: int, isolated: bool
+        self,
+        series: Series,
+        readings: Floats,
+        graph: Floats | None,
+        train_end: int,
+        isolated: bool,
+        first_days: Mapping[int, Floats] = {},
     ) -> None:
         """`readings` (N, T) are cleaned and in levels."""
         clock = self.clock = Clock.of(series)
-        self.tracks = build_tracks(readings, clock, train_end)
+        self.tracks = build_tracks(readings, clock, train_end, first_days)
         leaders = np.full((len(readings), NEIGHBOURS), -1)
         district = np.zeros((readings.shape[1] + 1, len(_DISTRICT_LAGS)), np.float32)
         if not isolated:

@@ -1,5 +1,6 @@
 """The series over time that a sensor's features are read from: its readings, and what is usual for it."""
 
+from collections.abc import Mapping
 from enum import IntEnum
 
 import numpy as np
@@ -30,22 +31,30 @@ class Track(IntEnum):
     WEEKLY = 7  # the median over the same day of the week
 
 
-def build_tracks(readings: Floats, clock: Clock, train_end: int) -> Floats:
-    """(N, tracks, LAGS + T + HORIZON) from cleaned `readings` (N, T). Step t is at index LAGS + t."""
+def build_tracks(
+    readings: Floats, clock: Clock, train_end: int, first_days: Mapping[int, Floats] = {}
+) -> Floats:
+    """(N, tracks, LAGS + T + HORIZON) from cleaned `readings` (N, T). Step t is at index LAGS + t.
+
+    A late sensor's first day tells what is usual for it, from the step on at which that day is over.
+    """
     sensors, steps = readings.shape
     padded = np.full((sensors, len(Track), LAGS + steps + HORIZON), np.nan, np.float32)
     padded[:, [Track.READING, Track.MISSING]] = 1
     by_day = Peers.of(clock.slot)
     by_kind = Peers.of(2 * clock.slot + clock.weekend)
     by_weekday = Peers.of(7 * clock.slot + clock.weekday)
-    for row, tracks in zip(readings, padded[:, :, LAGS:], strict=True):
+    for sensor, (row, tracks) in enumerate(zip(readings, padded[:, :, LAGS:], strict=True)):
+        first = first_days.get(sensor, row[:0])
+        past = np.concatenate([first, row[len(first) :]])
         daily, weekly = by_kind, by_weekday
         if _ignores_weekends(row[:train_end], clock, by_kind, by_day):
             daily = weekly = by_day
-        tracks[Track.LOW : Track.HIGH + 1] = daily.quantiles(row, USUAL_DAYS, train_end, (0.2, 0.5, 0.8))
-        tracks[Track.LATEST] = daily.median(row, 1, train_end)
-        week = weekly.median(row, USUAL_WEEKS, train_end)
+        tracks[Track.LOW : Track.HIGH + 1] = daily.quantiles(past, USUAL_DAYS, train_end, (0.2, 0.5, 0.8))
+        tracks[Track.LATEST] = daily.median(past, 1, train_end)
+        week = weekly.median(past, USUAL_WEEKS, train_end)
         tracks[Track.WEEKLY] = np.where(np.isnan(week), tracks[Track.USUAL], week)
+        tracks[Track.LOW :, : len(first)] = np.nan
         tracks[Track.MISSING, :steps] = np.isnan(row)
         _follow(row, tracks[Track.WEEKLY], tracks[Track.READING], tracks[Track.DRIFT])
     return padded

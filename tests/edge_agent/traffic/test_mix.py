@@ -113,3 +113,10 @@ def test_the_context_holds_the_longer_past_and_the_like_sensors_reading(roads, s
 def test_an_isolated_sensors_context_is_its_own(roads, series_of):
     alone = inputs_at(series_of(roads[:, :1]), 600)["context"][0]
     np.testing.assert_array_equal(inputs_at(series_of(roads[:, :4]), 600, isolated=True)["context"][0], alone)
+
+
+def test_a_new_sensors_first_day_is_its_usual_one_on_the_second(series_of, flows):
+    flows[:504, 0] = np.nan  # until a Monday
+    level = np.quantile(flows[504:528, 0], 0.9)
+    usual_ahead = inputs_at(series_of(flows), 534)["features"][0, 29:41]
+    np.testing.assert_allclose(usual_ahead, GAIN * (flows[510:522, 0] - flows[533, 0]) / level, atol=1e-4)
