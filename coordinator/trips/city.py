@@ -64,7 +64,7 @@ def prepare_city(osm: Path, gtfs: list[Path], transfer_m: float) -> City:
                 f"{path}: none of its stops is on the map of {osm} (the first is at {lat:.3f}, {lon:.3f}). "
                 "Give a map and feeds of the same place"
             )
-    south, west, north, east = (*walk.junctions.min(axis=0).tolist(), *walk.junctions.max(axis=0).tolist())
+    (south, west), (north, east) = walk.junctions.min(axis=0).tolist(), walk.junctions.max(axis=0).tolist()
     bounds = south, west, north, east
     attribution = "; ".join(["© OpenStreetMap contributors", *(feed.agencies for feed in feeds)])
     streets = strokes(roads)

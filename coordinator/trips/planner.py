@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from coordinator.trips.atlas.places import Gazetteer
+from coordinator.trips.atlas.places import Gazetteer, read_places
 from coordinator.trips.city import City, load_city
 from coordinator.trips.gtfs.calendar import day_start
 from coordinator.trips.gtfs.feed import Feed
@@ -40,7 +40,7 @@ class Planner:
         self.city, self._settings = city, settings
         self.zone = ZoneInfo(settings.timezone or (city.feeds[0].timezone if city.feeds else "UTC"))
         self.conditions = Conditions(settings, city.car, city.feeds, self.zone)
-        self.places = Gazetteer(city.places)
+        self.places = Gazetteer([*(read_places(settings.places) if settings.places else ()), *city.places])
         self._prices = Prices.of(settings.costs, city.feeds)
         self._streets = Streets(city.footpaths.roads, city.bike, city.car, settings.streets, self._prices)
         self._transit = Transit(city.feeds, city.footpaths, settings, self._prices) if city.feeds else None
@@ -121,7 +121,7 @@ class Planner:
 
     def _name(self, anchor: Anchor) -> str:
         roads = self.city.footpaths.roads
-        if street := max(roads.names[name] for name in roads.name[anchor.edges]):
+        if street := max(roads.names[name] for name in map(int, roads.name[anchor.edges])):
             return street
         mark = self.places.landmark(anchor.point, NEAR_LANDMARK_M)
         return f"Near {mark.name}" if mark else "A point on the map"

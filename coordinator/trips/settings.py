@@ -79,10 +79,13 @@ class LimitSettings(Settings, frozen=True):
 
 
 class TripSettings(Settings, frozen=True):
-    PATH_KEYS: ClassVar[Mapping[str, str]] = {"osm": ".+", "gtfs": ".+", "realtime": ".+", "headers": ".+"}
+    PATH_KEYS: ClassVar[Mapping[str, str]] = dict.fromkeys(
+        ("osm", "gtfs", "places", "realtime", "headers"), ".+"
+    )
 
     osm: str | None = None
     gtfs: tuple[str, ...] = ()
+    places: str | None = None  # a table of more places to search for
     realtime: tuple[
         str, ...
     ] = ()  # GTFS-Realtime trip updates: files or addresses, each after FEED= if need be

@@ -78,7 +78,8 @@ class Table:
     def parse(self, column: str, parser: Callable[[str], Any], dtype: type, fix: str = "") -> NDArray[Any]:
         """A column that is absent reads as empty cells. `parser` refuses by ValueError or KeyError."""
         values, codes = self._columns.get(column, ([""], np.zeros(len(self), np.int8)))
-        parsed, refused = np.zeros(len(values), dtype), np.zeros(len(values), bool)
+        parsed: NDArray[Any] = np.zeros(len(values), dtype)
+        refused = np.zeros(len(values), bool)
         for code, value in enumerate(values):
             try:
                 parsed[code] = parser(value)
@@ -86,7 +87,7 @@ class Table:
                 refused[code] = True
         if refused[codes].any():
             self.refuse(int(refused[codes].argmax()), column, fix)
-        return parsed[codes]
+        return parsed.take(codes)
 
     def text(self, column: str) -> list[str]:
         return list(self.parse(column, str, object))

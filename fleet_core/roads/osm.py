@@ -141,7 +141,8 @@ def _network(extract: _Extract) -> Roads:
 def _banned_turns(extract: _Extract, way: Indices, tail: Indices, head: Indices) -> list[tuple[int, int]]:
     """`tail` and `head` are OpenStreetMap's node ids."""
     vias = [via for _, via, _, _ in extract.restrictions]
-    arriving, leaving = defaultdict(list), defaultdict(list)
+    arriving: dict[int, list[int]] = defaultdict(list)
+    leaving: dict[int, list[int]] = defaultdict(list)
     for edges, ends in ((arriving, head), (leaving, tail)):
         for edge in np.flatnonzero(np.isin(ends, vias)):
             edges[ends[edge]].append(int(edge))

@@ -2,6 +2,7 @@
 
 import bisect
 import difflib
+import io
 import re
 import unicodedata
 from collections import defaultdict
@@ -12,7 +13,9 @@ import numpy as np
 from coordinator.trips.atlas.scenery import Scenery
 from coordinator.trips.atlas.strokes import Stroke
 from coordinator.trips.gtfs.feed import Feed
+from coordinator.trips.live.sources import fetch
 from coordinator.trips.records import Place
+from coordinator.trips.table import Table
 from fleet_core.arrays import Doubles, Flags
 from fleet_core.roads.geometry import great_circle_m
 
@@ -27,6 +30,15 @@ MOST_WORDS, MOST_LINES = 8, 6
 def words(text: str) -> list[str]:
     bare = "".join(one for one in unicodedata.normalize("NFKD", text) if not unicodedata.combining(one))
     return re.findall(r"[^\W_]+", bare.casefold().translate(PLAIN))
+
+
+def read_places(path: str) -> list[Place]:
+    table = Table.read(path, io.BytesIO(fetch(path)), ("lat", "lon"))
+    names = [name or key for name, key in zip(table.text("name"), table.text("id"), strict=True)]
+    if "" in names:
+        table.refuse(names.index(""), "name", "Give each place one")
+    points = table.points("lat", "lon").tolist()
+    return [Place(name, lat, lon, "place") for name, (lat, lon) in zip(names, points, strict=True)]
 
 
 def gather(streets: Sequence[Stroke], scenery: Scenery, feeds: Sequence[Feed], on_map: Flags) -> list[Place]:

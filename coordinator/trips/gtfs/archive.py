@@ -1,6 +1,7 @@
 """Finds a feed's tables in a zip file or a folder, at whatever depth the agency put them."""
 
 import contextlib
+import io
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -56,7 +57,7 @@ def open_archive(path: Path) -> Iterator[Archive]:
     try:
         if path.is_dir():
             members = {
-                PurePosixPath(one): (one.stat().st_size, partial(one.open, "rb")) for one in feed_files(path)
+                PurePosixPath(one): (one.stat().st_size, partial(io.FileIO, one)) for one in feed_files(path)
             }
             yield Archive(path, members)
             return

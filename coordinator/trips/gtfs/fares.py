@@ -43,7 +43,8 @@ class Fare:
 def read_fares(archive: Archive, several_agencies: bool) -> tuple[Fare, ...]:
     table, ids = archive.optional("fare_attributes.txt", "fare_id", "price", "currency_type").keyed("fare_id")
     lines = archive.optional("fare_rules.txt", "fare_id")
-    rules, contains = defaultdict(set), defaultdict(set)
+    rules = defaultdict(set)
+    contains: dict[str, set[str]] = defaultdict(set)
     columns = map(lines.text, ("fare_id", "route_id", "origin_id", "destination_id", "contains_id"))
     for fare, route, origin, destination, zone in zip(*columns, strict=True):
         rules[fare].add((route, origin, destination))

@@ -171,7 +171,7 @@ def _read_transfers(archive: Archive, stops: Table) -> Indices:
             members[name].append(row)
     kinds, least = table.whole("transfer_type", 0, 5, 0), table.whole("min_transfer_time", 0, 86_400, -1)
     listed = zip(table.text("from_stop_id"), table.text("to_stop_id"), kinds, least, strict=True)
-    rules = {}
+    rules: dict[tuple[int, int], int] = {}
     for start, end, kind, seconds in sorted(listed, key=lambda one: -len(members[one[0]] + members[one[1]])):
         if kind == 3 or (kind == 2 and seconds >= 0):
             rules |= {

@@ -178,6 +178,6 @@ def read_usual_speeds(place: str, data: bytes, roads: Roads) -> tuple[Indices, D
         when = slice(days[row].start, days[row].stop), hours[row] if hours[row] >= 0 else slice(None)
         for forward in directions[row]:
             usual[(way, int(forward), *when)] = speeds[row]
-    usual = usual.reshape(-1, WEEK_HOURS)
+    by_hour = usual.reshape(-1, WEEK_HOURS)
     rows = np.where(np.isin(roads.way, known), 2 * np.searchsorted(known, roads.way) + roads.forward, -1)
-    return np.where(np.isfinite(usual).any(axis=1)[rows], rows, -1), usual
+    return np.where(np.isfinite(by_hour).any(axis=1)[rows], rows, -1), by_hour

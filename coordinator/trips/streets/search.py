@@ -58,7 +58,7 @@ def _cross(graph: Graph, speeds: Speeds, edge: int, metres: float, now: float, m
                 if step >= 0 and speeds.forecast[sensor, int(step)] > 0:
                     speed = speeds.forecast[sensor, int(step)]
         if metres <= speed * (until - now):
-            return now + metres / speed
+            return float(now + metres / speed)
         metres, now = metres - speed * (until - now), until
 
 

@@ -42,7 +42,7 @@ class Chooser:
         short = [np.where(one <= one.min() + SHORT_WALK_S, one, NEVER) for one in walks]
         found = [one for one in found if one.arrive <= latest] + scan(runs, (short[0], short[1]))
         newest = found
-        for _ in range(most):  # each time without the lines that carried the last ones furthest
+        for _ in range(most + 2):  # each time without the lines that carried the last ones furthest
             mains = [max(one.hops, key=lambda hop: self.arrives(hop) - self.departs(hop)) for one in newest]
             runs = runs[~np.isin(table.route[runs], [table.route[hop.run] for hop in mains])]
             if len(self._distinct(found)) > most or not (newest := scan(runs, walks)):
@@ -83,13 +83,15 @@ class Chooser:
             ]
             if not no_worse:
                 best.append(one)
-            elif not any(self._lines(kept) <= self._lines(one) for kept in no_worse):
+            elif not any(self._repeats(one, kept) for kept in no_worse):
                 others.append(one)
         others.sort(key=lambda one: one.arrive + one.walk_s + 2 * WORTH_S * len(one.hops))
         return best[:1] + sorted(best[1:], key=lambda one: (len(one.hops), one.walk_s)) + others
 
-    def _lines(self, journey: Journey) -> set[int]:
-        return {int(self.table.route[hop.run]) for hop in journey.hops}
+    def _repeats(self, journey: Journey, kept: Journey) -> bool:
+        """Whether it takes all the other's lines, or only other lines between the same stops."""
+        lines = [{self.table.route[hop.run] for hop in one.hops} for one in (kept, journey)]
+        return lines[0] <= lines[1] or list(map(self.stops, kept.hops)) == list(map(self.stops, journey.hops))
 
     def _just_in_time(self, journey: Journey) -> Journey:
         """The same arrival, taking the last run of each line that still makes the connection."""

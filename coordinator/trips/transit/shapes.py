@@ -4,10 +4,10 @@ import numpy as np
 
 from coordinator.trips.gtfs.feed import Feed
 from fleet_core.arrays import Doubles
+from fleet_core.kernels.jit import inlined, kernel
 from fleet_core.roads.geometry import Projection, cut, distances_along
 
 MOST_STRAY_M = 300.0  # a shape that passes further from a stop is not believed there
-MOST_POINTS = 3000  # against which stops are placed
 
 
 def ride_line(feed: Feed, trip: int, board: int, alight: int) -> Doubles:
@@ -26,21 +26,39 @@ def ride_line(feed: Feed, trip: int, board: int, alight: int) -> Doubles:
 
 def place_stops(line: Doubles, along: Doubles, stops: Doubles) -> tuple[Doubles, Doubles]:
     """Each stop's distance along the line and from it. Stops keep their order, which settles loops."""
-    kept = np.unique(np.linspace(0, len(line) - 1, min(len(line), MOST_POINTS)).round().astype(np.int64))
     projection = Projection(*line[0])
-    xy, targets = (projection.to_metres(points).view(np.complex128)[:, 0] for points in (line[kept], stops))
-    step, toward = np.diff(xy), targets[:, None] - xy[:-1]
-    share = np.clip((toward * step.conj()).real / np.maximum(np.abs(step) ** 2, 1e-9), 0, 1)
-    stray = np.abs(toward - share * step)
-    total, stay = stray.copy(), np.zeros(stray.shape, bool)
-    for stop in range(1, len(stops)):
-        earlier = np.minimum.accumulate(np.append(np.inf, total[stop - 1, :-1]))
-        same = total[stop - 1] + np.maximum(share[stop - 1] - share[stop], 0) * np.abs(step)
-        total[stop] += np.minimum(earlier, same)
-        stay[stop] = same <= earlier
-    segments = [int(total[-1].argmin())]
-    for stop in range(len(stops) - 1, 0, -1):
-        here = segments[-1]
-        segments.append(here if stay[stop, here] else int(total[stop - 1, :here].argmin()))
-    chosen = np.arange(len(stops)), np.array(segments[::-1])
-    return np.interp(chosen[1] + share[chosen], np.arange(len(kept)), along[kept]), stray[chosen]
+    places, stray_m = np.empty(len(stops)), np.empty(len(stops))
+    _place(projection.to_metres(line), projection.to_metres(stops), places, stray_m)
+    return np.interp(places, np.arange(len(line)), along), stray_m
+
+
+@kernel
+def _place(line: Doubles, stops: Doubles, places: Doubles, stray: Doubles) -> None:
+    """The least total distance, by dynamic programming. A place is a segment's number plus a share of it."""
+    segments = len(line) - 1
+    total, shares = np.zeros(segments), np.zeros(segments)
+    previous = np.empty((len(stops), segments), np.int32)
+    best_at = 0
+    for stop in range(len(stops)):
+        earlier, earlier_at, best = np.inf, 0, np.inf
+        for i in range(segments):
+            share, off, length = _project(line, i, stops[stop, 0], stops[stop, 1])
+            before = total[i]
+            same = before + max(shares[i] - share, 0.0) * length  # going back along a segment counts too
+            previous[stop, i] = i if same <= earlier else earlier_at
+            total[i], shares[i] = min(same, earlier) + off, share
+            if before < earlier:
+                earlier, earlier_at = before, i
+            if total[i] < best:
+                best, best_at = total[i], i
+    for stop in range(len(stops) - 1, -1, -1):
+        share, stray[stop], _ = _project(line, best_at, stops[stop, 0], stops[stop, 1])
+        places[stop], best_at = best_at + share, previous[stop, best_at]
+
+
+@inlined
+def _project(line: Doubles, i: int, x: float, y: float) -> tuple[float, float, float]:
+    """Onto segment i: the share of it, the distance from it, and its length."""
+    dx, dy, x, y = line[i + 1, 0] - line[i, 0], line[i + 1, 1] - line[i, 1], x - line[i, 0], y - line[i, 1]
+    share = min(max((x * dx + y * dy) / max(dx * dx + dy * dy, 1e-9), 0.0), 1.0)
+    return share, np.sqrt((x - share * dx) ** 2 + (y - share * dy) ** 2), np.sqrt(dx * dx + dy * dy)

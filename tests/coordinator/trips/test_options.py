@@ -203,3 +203,15 @@ def test_the_cache_follows_the_files_and_survives_damage(tmp_path, monkeypatch, 
     assert first_ride(settings).cost == 2 and caplog.text.count("preparing") == 2
     dearer = with_buses(tmp_path, {"fare_attributes.txt": "fare_id,price,currency_type\nx,3,EUR"})
     assert first_ride(dearer).cost == 3
+
+
+def test_lines_between_the_same_stops_make_one_option(tmp_path):
+    lines = {name: ([(4, 0), (4, 8)], 18_000 + 60 * i, 600, 300) for i, name in enumerate("ABC")}
+    plan = ask(with_buses(tmp_path, feed_tables("A", 3, lines)), (4, 0), (4, 8), modes=("transit",))
+    assert [option.summary for option in plan.options] == ["A"]
+
+
+def test_the_operators_own_places_are_found(town, tmp_path):
+    (tmp_path / "places.csv").write_text("name,lat,lon\nÉcole Nord,48.01,11.01\n", encoding="utf-8")
+    with open_planner(replace(town, places=str(tmp_path / "places.csv"))) as planner:
+        assert [(one.name, one.lat) for one in planner.places.search("ecole", 5)] == [("École Nord", 48.01)]
