@@ -15,7 +15,7 @@ from pathlib import Path
 
 from hwtests.boot import disk
 
-CACHE = Path(__file__).parents[2] / "build/boot"
+CACHE = (Path(__file__).parents[2] / "build/boot").resolve()  # systemctl --root fails behind a link
 TOOLS = ("mmdebstrap", "mformat", "mke2fs", "depmod", "systemd-sysusers", "qemu-system-aarch64")
 BOOT_MIB, ROOT_MIB = 512, 2048
 PACKAGES = (
@@ -100,6 +100,7 @@ def _configure(root: Path, release: str) -> None:
         )  # cloud-init loads them as it starts
         (etc / "ssl/certs").mkdir(parents=True, exist_ok=True)
         (etc / "ssl/certs/ca-certificates.crt").write_bytes(b"\n".join(map(Path.read_bytes, authorities)))
+        (root / "usr/bin/nc").symlink_to("nc.openbsd")  # by which its units start each stage
         units += [path.name for path in root.glob("usr/lib/systemd/system/cloud-*.service")]
     _run("env", "SYSTEMCTL_SKIP_SYSV=1", "systemctl", f"--root={root}", "enable", *units)
     _run("systemctl", f"--root={root}", "mask", "systemd-networkd-wait-online.service", "getty.target")
