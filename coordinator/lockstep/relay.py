@@ -10,7 +10,17 @@ from numpy.typing import NDArray
 
 from coordinator.lockstep.seating import Names, can_sit, remembered, share_out
 from fleet_core.errors import ProtocolError
-from fleet_core.lockstep.messages import Disband, Enlist, Part, Sealed, Seating, Silence, ToRelay, Total
+from fleet_core.lockstep.messages import (
+    NO_GROUP,
+    Disband,
+    Enlist,
+    Part,
+    Sealed,
+    Seating,
+    Silence,
+    ToRelay,
+    Total,
+)
 from fleet_core.lockstep.settings import Lockstep
 from fleet_core.protocol.messages import Outgoing
 from fleet_core.secure_sum.seeds import check_usable
@@ -108,10 +118,14 @@ class Relay:
             free = self._enlisted.keys() - set(itertools.chain(*taken))
             ready += remembered(free, self._enlisted)
             if due:
-                self._settled_at = math.inf
                 ready += share_out(free - set(itertools.chain(*ready)), self._enlisted, self.settings)
         self._changed = False
-        return [sent for names in ready for sent in self._seat(names)]
+        outgoing = [sent for names in ready for sent in self._seat(names)]
+        if due:
+            self._settled_at = math.inf
+            seated = {name for table in self.tables.values() for name in table.names}
+            outgoing += [(name, Disband(self.job_id, NO_GROUP)) for name in self._enlisted.keys() - seated]
+        return outgoing
 
     def _seat(self, names: Names) -> Outgoing:
         self._away.pop(names, None)

@@ -113,6 +113,8 @@ class Enlistment:
                 self._open.pop(message.ask).answer.set_result(message.words)
             case g.Silence() if message.ask in self._open:
                 self._open.pop(message.ask).answer.set_exception(Silent("a member is silent"))
+            case g.Disband(group=g.NO_GROUP):
+                self._enlisted_at = -math.inf
             case g.Disband() if gone := self.members.pop(message.group, None):
                 self._disbanded.add(gone.names)
                 self._free_at = now + self.settings.regroup_s
@@ -140,7 +142,7 @@ class Enlistment:
             return []
         number = next(self._numbers)
         self._open[number] = ask
-        ask.expires_at = (now if ask.part else self._enlisted_at) + ask.patience_s
+        ask.expires_at = now + ask.patience_s
         if ask.part is None:
             return []
         frames = 1 + 2 * len(ask.part.words) / CHUNK_BYTES  # the total's chunks are acknowledged too
@@ -153,7 +155,8 @@ class Enlistment:
             if seated := [one for one in wanted if one.group_key]:
                 self._open.pop(number).answer.set_result(seated[0])
                 return []
-            if not wanted and any(ask.names in ((), names) for names in self._disbanded):
+            gone = any(ask.names in ((), names) for names in self._disbanded)
+            if not wanted and (gone or now >= self._enlisted_at + ask.patience_s):
                 ask.expires_at = now
         if now < ask.expires_at:
             return []

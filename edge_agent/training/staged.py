@@ -11,6 +11,7 @@ from fleet_core.artifact.staging import UPDATE_GRAPH
 from fleet_core.errors import InputError
 
 EXAMPLES_PER_PASS = 256
+VALUES_PER_EXCHANGE = 1 << 20  # in predicting, which takes fewer examples at once to stay below it
 
 
 class Passes:
@@ -24,9 +25,9 @@ class Passes:
 
     def predict(self, weights: Floats, batch: Batch) -> Floats | None:
         """With dropout off. None at a party that does not hold the prediction."""
-        found = []
-        for first in range(0, _size(batch), EXAMPLES_PER_PASS):
-            rows = {name: array[first : first + EXAMPLES_PER_PASS] for name, array in batch.items()}
+        found, most = [], max(min(EXAMPLES_PER_PASS, VALUES_PER_EXCHANGE // max(self._walk.widest, 1)), 1)
+        for first in range(0, _size(batch), most):
+            rows = {name: array[first : first + most] for name, array in batch.items()}
             found.append(self._forward(weights, rows, False).values.get(self._walk.staging.prediction))
         held = [part for part in found if part is not None]
         return np.concatenate(held) if held else None

@@ -3,6 +3,7 @@
 A backward graph computes its stage again from the inputs, so only the arrays between stages are kept.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -51,6 +52,12 @@ class Walk:
         self._numbers = {stage.name: number for number, stage in enumerate(self.staging.stages)}
         self._places = [[manifest.spans[at].place for at in stage.spans] for stage in self.staging.stages]
         self._backward = self._on_the_gradients_way()
+
+    @property
+    def widest(self) -> int:
+        """The most values that one example puts into an exchange."""
+        sources = [step.source for step in self.staging.plan if isinstance(step, Exchange)]
+        return max((math.prod(self._shapes[name]) for name in sources), default=0)
 
     def ports(self, training: bool) -> list[Port]:
         """Those that this party must be given."""

@@ -8,6 +8,7 @@ from msgspec import Meta
 from fleet_core.lockstep.settings import MOST_MEMBERS, MOST_SUM_BYTES, Bits, Names
 
 MOST_TOPIC = 100
+NO_GROUP = 0
 
 Number = Annotated[int, Meta(ge=0, lt=2**53)]
 Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
@@ -67,7 +68,10 @@ class Silence(GroupMessage, frozen=True, tag=65):
 
 
 class Disband(GroupMessage, frozen=True, tag=66):
-    """A member has gone. The group is seated again, with new masks, when it is back."""
+    """A member has gone. The group is seated again, with new masks, when it is back.
+
+    With `NO_GROUP`, the device should wait for no seat that it does not hold by now.
+    """
 
     group: Number
 

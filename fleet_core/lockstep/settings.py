@@ -8,7 +8,7 @@ from fleet_core.settings import Settings
 
 LEAST_MEMBERS = 3
 MOST_MEMBERS = 256
-MOST_SUM_BYTES = 32 << 20
+MOST_SUM_BYTES = 15 << 20  # just under the message that a coordinator takes by default
 
 Bits = Literal[8, 16, 32, 64]
 Name = Annotated[str, Meta(max_length=128)]

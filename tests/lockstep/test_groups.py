@@ -131,6 +131,13 @@ def test_a_group_does_without_a_lost_member_only_after_the_wait():
     assert everywhere(federation, count("d")) == [111] * 3
 
 
+def test_two_devices_form_no_group_and_do_not_wait_for_one():
+    federation = Federation(job_with(), 2, artifact=summing_artifact())
+    federation.run_until(lambda: len(federation.run.holdings) == 2)
+    assert all(silent(everywhere(federation, count("t"))))
+    assert federation.now < 5
+
+
 def test_a_device_refuses_other_members_and_a_group_too_small():
     federation = Federation(job_with("rounds=1"), 4, artifact=summing_artifact())
     heard = overhear(federation, "d00")

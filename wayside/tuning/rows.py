@@ -26,6 +26,11 @@ FEDAVG = (
 )
 # Under noise a round has a fixed number of steps, and `epochs` only sets how long devices fine-tune.
 NOISE = ("privacy.epsilon=8", "privacy.cohort=8", "training.epochs=0.05")
+# As in examples/lockstep.toml. Even at this size a run takes minutes.
+LOCKSTEP = (
+    *("rounds=25", "options.hidden=16", "training.batch_size=16", "training.learning_rate=0.01"),
+    *("training.least_steps=16", "training.most_steps=16", "promotion.every=25", "promotion.examples=2048"),
+)
 BI_LEVEL = ("regions.mode=bi-level",)
 ATTENTION, GRU = "traffic-attention", "traffic-fedavg-gru"
 
@@ -65,6 +70,9 @@ ROWS = (
         against=("fedavg-gru",),
     ),
     Row("clustered", "Clustered FL, GRU", GRU, (*FEDAVG, "regions.mode=clustered"), against=("fedavg-gru",)),
+    Row("fedgtp", "FedGTP, AdptPoLU of order 4", "fedgtp-adptpolu", LOCKSTEP, against=PEERS),
+    Row("split-gcn", "Split-GCN", "traffic-split-gcn", LOCKSTEP, against=PEERS),
+    Row("cnfgnn", "CNFGNN", "traffic-cnfgnn", LOCKSTEP, against=PEERS),
     Row("local-lstm", "Local LSTM", "traffic-lstm", (*ALONE, "policy.tasks=[]")),  # each declines the job
     Row("central-lstm", "Central LSTM", "traffic-lstm", ALONE, devices=1),
     Row("central-gcn-lstm", "Central GCN-LSTM", "traffic-gcn-lstm", ALONE, devices=1),

@@ -115,7 +115,7 @@ class SplitCell(Cell):
 
 
 def _spread(signal: Tensor, state: Tensor, total: Tensor, left: Tensor) -> Tensor:
-    mean = (total[:, :-1] / total[:, -1:]).unflatten(1, (left.shape[2], -1))
+    mean: Tensor = (total[:, :-1] / total[:, -1:]).unflatten(1, (left.shape[2], -1))
     return torch.cat([signal, state], dim=2) + left @ mean
 
 

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from fleet_core.artifact.staging import Step
 from fleet_core.errors import InputError
 from model_export.models.traffic.contract import HORIZON
 from model_export.models.traffic.parts import GraphConvolution, GruCell, normalized, zeroed
@@ -143,7 +144,7 @@ def _recipe(
         )
     closeness = torch.tensor(np.nan_to_num(graph), dtype=torch.float32).fill_diagonal_(0)
     body = kinds[0](kinds[1](closeness / closeness.max().clamp(min=1e-9), hidden), len(nodes), hidden)
-    plan = [
+    plan: list[Step] = [
         Call("encode", ("readings", "present", "node"), ("code", "rows")),
         Exchange("gather", "rows", "table", bound=1.0, gradient_bound=1.0),
         Call("relate", ("table",), ("related",), hub=True),
