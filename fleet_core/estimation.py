@@ -7,6 +7,7 @@ gradient's outer product with itself. The coordinator sums those, and publishes 
 
 import math
 
+import msgspec
 import numpy as np
 
 from fleet_core.arrays import Doubles, Floats
@@ -17,6 +18,19 @@ SPANS = ("coefficients", "covariance", "robust_covariance")
 OUTER_WEIGHT = 0.1  # on the outer product, which would otherwise take up most of the clip
 NETWORK_SPREAD = 1.0  # of the prior on any other shared weights
 MOST_VARIANCE = 100.0  # in any direction. Near it, the data say nothing
+UNDETERMINED = MOST_VARIANCE / 25  # a variance; the bound may be spread over that many coefficients
+
+
+class Estimate(msgspec.Struct, frozen=True):
+    """An error is None where the data do not determine the estimate."""
+
+    estimate: float
+    standard_error: float | None
+    robust_standard_error: float | None
+
+    def cells(self, digits: int = 4) -> list[str]:
+        numbers = msgspec.structs.astuple(self)
+        return ["undetermined" if number is None else f"{number:,.{digits}f}" for number in numbers]
 
 
 def estimated(manifest: Manifest) -> int:
@@ -49,6 +63,17 @@ def estimates(weights: Floats, manifest: Manifest) -> tuple[Doubles, Doubles, Do
     """A trained model's coefficients, their covariance, and the one that is robust to dependence within a device."""
     coefficients, covariance, robust = take_apart(weights, manifest)
     return coefficients, covariance**3, robust**3
+
+
+def named_estimates(weights: Floats, manifest: Manifest) -> dict[str, Estimate]:
+    """By the lines of the manifest's setting `coefficients`."""
+    values, *covariances = estimates(weights, manifest)
+    names, found = str(manifest.settings.get("coefficients", "")).splitlines(), {}
+    for n, value in enumerate(values.tolist()):
+        known = covariances[0][n, n] < UNDETERMINED
+        errors = (math.sqrt(max(one[n, n], 0)) if known else None for one in covariances)
+        found[names[n] if n < len(names) else str(n + 1)] = Estimate(value, *errors)
+    return found
 
 
 def _unfold(triangle: Doubles) -> Doubles:

@@ -39,7 +39,7 @@ class Newton:
             raise InputError(f"{manifest.name} needs whole updates. Set compression.keep = 1")
         if job.regions.mode != "off":
             raise InputError(f"{manifest.name} is estimated for a whole fleet. Submit a job for each region")
-        self._job, self._manifest, self._count = job, manifest, estimated(manifest)
+        self._job, self.manifest, self._count = job, manifest, estimated(manifest)
         self._start = artifact.weights[: self._count].astype(np.float64)
         self._others = [span for span in manifest.spans[3:] if span.shared]
         self._prior = _positive(artifact, "coefficient_spread") ** -2
@@ -60,7 +60,7 @@ class Newton:
         direction = combine([one for one, _ in believed], [weight for _, weight in believed], self._job.trust)
         noise, devices = noise_in(believed), sum(len(one.survivors) for one, _ in believed)
         share = reach * (min(max(2 / max(self.steps - FULL_STEPS + 2, 2), LEAST_SHARE), 1) if noise else 1)
-        first, second, third = (span.place for span in self._manifest.spans[:3])
+        first, second, third = (span.place for span in self.manifest.spans[:3])
         statistics = slice(second.start, third.stop)
         kept = reach * max(2 / (self.steps + 1), LEAST_SHARE) if noise else reach
         self.velocity[statistics] += (kept if self.steps > 1 else 1) * (direction - self.velocity)[statistics]
@@ -81,7 +81,7 @@ class Newton:
             last /= 2  # it overshot, and the likelihood now falls faster than it rose
             self.squares[1] /= 2
             return -last.astype(np.float64)
-        values, vectors = np.linalg.eigh(take_apart(self.velocity, self._manifest)[1])
+        values, vectors = np.linalg.eigh(take_apart(self.velocity, self.manifest)[1])
         firmness = values.clip(0) + self._prior / devices + noise + noise**2 / FAINTEST
         step: Doubles = vectors @ (vectors.T @ gradient / firmness)
         step *= share * (BESIDE_NETWORK if self._others else 1)
@@ -91,7 +91,7 @@ class Newton:
 
     def _covariances(self, devices: int) -> tuple[Doubles, Doubles]:
         """The inverse information, and the sandwich over devices. Both include what privacy noise adds."""
-        _, information, outer = take_apart(self.velocity, self._manifest)
+        _, information, outer = take_apart(self.velocity, self.manifest)
         values, vectors = np.linalg.eigh(information)
         values = values.clip(0) + self._prior / devices
         root, inverse = vectors / np.sqrt(values), vectors / values @ vectors.T

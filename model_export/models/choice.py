@@ -63,7 +63,7 @@ class Embedded(nn.Module):
 
 
 class Logit(nn.Module):
-    """`own` holds a constant for each alternative, a taste for each attribute, and a sharpening of the shared utility."""
+    """`own` holds a constant for each alternative, a taste for each attribute, and a sharpening of the rest."""
 
     free: Tensor  # (own, coefficients): all of `own` but the reference's constant and the sharpening
 
@@ -150,6 +150,7 @@ def logit(
     sharpening: float = 2.0,
     *,
     layout: str = "",
+    names: str = "",
     alternatives: int = 3,
     reference: int = 0,
     slots: int = 3,
@@ -191,6 +192,7 @@ def logit(
         task="choice",
         settings={
             "layout": layout,
+            "coefficients": names,
             "personal_steps": PERSONAL_STEPS,
             "server": "newton",
             "server_step": float(server_step),

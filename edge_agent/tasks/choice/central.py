@@ -23,9 +23,9 @@ def fit_centrally(engine: Engine, weights: Floats, everyone: Batch, rng: np.rand
     order = rng.permutation(size(everyone))
     held, rest = (rows(everyone, part) for part in np.split(order, [math.ceil(HELD_OUT * len(order))]))
     best = max(
-        SCHEDULES, key=lambda one: log_likelihood(engine, _by_adam(engine, weights, rest, *one, rng), held)
+        SCHEDULES, key=lambda one: log_likelihood(engine, _by_adam(engine, weights, rest, one, rng), held)
     )
-    return _by_newton(engine, _by_adam(engine, weights, everyone, *best, rng), everyone)
+    return _by_newton(engine, _by_adam(engine, weights, everyone, best, rng), everyone)
 
 
 def log_likelihood(engine: Engine, weights: Floats, batch: Batch) -> float:
@@ -44,15 +44,16 @@ def _by_newton(engine: Engine, start: Floats, batch: Batch) -> Floats:
         weights[first] += step / max(np.abs(step).max(), 1)
         if np.abs(step).max() < 1e-5:
             break
-    weights[second] = as_weights(covariance)
+    weights[second] = as_weights(covariance.astype(np.float64))
     return weights
 
 
 def _by_adam(
-    engine: Engine, start: Floats, batch: Batch, rate: float, steps: int, rng: np.random.Generator
+    engine: Engine, start: Floats, batch: Batch, schedule: tuple[float, int], rng: np.random.Generator
 ) -> Floats:
     """The graph steps by SGD, which gives the gradient."""
     manifest, weights, count = engine.manifest, start.copy(), size(batch)
+    rate, steps = schedule
     shared, network = manifest.shared, manifest.spans[2].place.stop
     mean, square = np.zeros((2, shared), np.float32)
     for step in range(1, steps + 1):

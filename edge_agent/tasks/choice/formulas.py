@@ -6,6 +6,7 @@ A blank cell is NaN, and stays so through comparisons. `and` and `or` ignore it 
 import ast
 import functools
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -48,7 +49,7 @@ _FUNCTIONS: dict[tuple[str, int], Callable[..., Any]] = {
 
 def label_key(text: str) -> str:
     """Equal for spellings of one category: Car and car, or 1, 01, 1.00 and true."""
-    text = cells.tidy(text).casefold()
+    text = cells.tidy(unicodedata.normalize("NFKC", text)).casefold()
     if text in _TRUTHS and len(text) > 1:
         return str(int(_TRUTHS[text]))
     whole = re.fullmatch(r"\+?0*(\d+)([.,]0{1,2}|\.0+)?", text)
@@ -65,7 +66,7 @@ class Columns:
     def has(self, text: str) -> bool:
         """Whether this names a column. Names match loosely, so `a - b` must not pass for a column `a_b`."""
         loose = not re.search(r"[-+*/=<>`]|\w\(|^[\d.]+$", text) and self.table.matches(text)
-        return text in self.table.names and not text.isdigit() or bool(loose)
+        return (text in self.table.names and not text.isdigit()) or bool(loose)
 
     def labels(self, name: str, setting: str) -> np.ndarray[Any, Any]:
         """Each row's cell, as `label_key` spells it."""
@@ -91,7 +92,7 @@ class Columns:
                 raise SyntaxError
             tree = ast.parse(re.sub(r"`([^`]*)`", stand_in, formula).strip(), mode="eval")
             with np.errstate(all="ignore"):
-                return self._value(tree.body, name_of, setting) + np.zeros(len(self.table.body))
+                return np.full(len(self.table.body), self._value(tree.body, name_of, setting), np.float64)
         except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError):
             raise InputError(
                 f"{self.table.place}: {setting} is {formula[:80]!r}, which is neither a column nor a formula. Use "
@@ -102,7 +103,9 @@ class Columns:
     def refuse(self, rows: Flags, problem: str) -> InputError:
         """An error that points at the first of these rows."""
         more = f" (and {rows.sum() - 1:,} more)" if rows.sum() > 1 else ""
-        return InputError(f"{self.table.place}, line {self.table.body.index[rows.argmax()]}{more}: {problem}")
+        return InputError(
+            f"{self.table.place}, line {self.table.body.index[int(rows.argmax())]}{more}: {problem}"
+        )
 
     def _column(self, column: int) -> Doubles:
         if column not in self._numbers:

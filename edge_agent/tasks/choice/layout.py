@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
+from edge_agent.intake import cells
 from edge_agent.intake.table import listing
 from edge_agent.tasks.choice.formulas import label_key
 from edge_agent.tasks.choice.records import EMPTY, Choices
@@ -76,9 +77,17 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True):
             traits=traits,
         )
 
+    @property
+    def coefficients(self) -> dict[str, float]:
+        """Their names, as Biogeme's examples spell them, and how much of its attribute each is for."""
+        free = [name for number, name in enumerate(self.alternatives) if number != self.reference]
+        tastes = {f"B_{one.name.upper()}": one.scale for one in self.attributes}
+        return {f"ASC_{name.upper()}": 1.0 for name in free} | tastes
+
     def model_options(self) -> dict[str, Any]:
         return {
             "layout": msgspec.json.encode(self).decode(),
+            "names": "\n".join(map(cells.tidy, self.coefficients)),
             "alternatives": len(self.alternatives),
             "reference": self.reference,
             "slots": self.slots,

@@ -56,7 +56,7 @@ class ChoiceLearner(Learner):
         return self._fitted(start, self.data.parts.train, ALONE_WIDENING)
 
     def score(self, weights: Floats, examples: int | None = None) -> Score | None:
-        """Own weights would flatter themselves, so they are fitted again without the newest choice, and scored on it."""
+        """Own weights would flatter themselves, so they are refitted without the newest choice, and scored on it."""
         if not weights[self.shared :].any():
             return super().score(weights, examples)
         train = self.data.parts.train

@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from edge_agent.intake.settings import DataSettings
 from edge_agent.tasks.choice.formulas import label_key
@@ -28,16 +28,18 @@ class ChoiceData(TaskData, frozen=True):
     situation: str | None = None  # long: the same on the rows of one choice. None: a person makes one choice
     alternatives: tuple[str, ...] = ()
     codes: tuple[str, ...] = ()  # what the file writes for each alternative, if not its name
-    attributes: dict[str, Formulas] = {}
+    attributes: dict[str, Formulas] = field(default_factory=dict)
     available: Formulas | None = None
     traits: tuple[str, ...] | None = None  # categorical columns
     keep: str | None = None  # rows for which this is false are left out
 
     # What every device is told. A live job must state them; a simulation can take them from the data.
-    scale: dict[str, float] = {}  # by attribute: about how much options differ in it
-    categories: dict[str, tuple[str | int | bool, ...]] = {}  # by trait
+    scale: dict[str, float] = field(default_factory=dict)  # by attribute: about how much options differ in it
+    categories: dict[str, tuple[str | int | bool, ...]] = field(default_factory=dict)  # by trait
     slots: Annotated[int, Meta(ge=2, le=MOST_SLOTS)] | None = None  # the most options in one choice
-    start: dict[str, float] = {}  # by attribute: the first coefficient, for each `scale`
+    start: dict[str, float] = field(
+        default_factory=dict
+    )  # by attribute: the first coefficient, for each `scale`
     reference: str | None = None  # the alternative without a constant. None: the first
     power_saving: bool = False
     essential: tuple[str, ...] = ()  # the attributes and traits that power saving keeps
@@ -60,7 +62,7 @@ class ChoiceData(TaskData, frozen=True):
             raise ValueError(
                 f"give at most {MOST_ALTERNATIVES} alternatives and {MOST_ATTRIBUTES} attributes"
             )
-        for setting, names in (("alternatives", self.alternatives), ("codes", self.codes)):
+        for setting, names in ((key, getattr(self, key)) for key in ("alternatives", "codes", "attributes")):
             if len({label_key(name) for name in names} - {""}) < len(names):
                 raise ValueError(f"data.{setting} holds a blank, or one name twice. Give each once")
         if not all(1e-12 < scale < 1e12 for scale in self.scale.values()):

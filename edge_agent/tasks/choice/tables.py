@@ -126,7 +126,8 @@ def _picked(columns: Columns, settings: ChoiceData, alternative: Indices, kept: 
             named: Flags = kept & (_which(columns, settings, "choice", kept) == alternative)
             return named
         return kept & np.isin(labels, ("1", "y", "t"))
-    return kept & (np.nan_to_num(columns.evaluate(settings.choice, "data.choice")) != 0)
+    marked: Flags = np.nan_to_num(columns.evaluate(settings.choice, "data.choice")) != 0
+    return kept & marked
 
 
 def _options(columns: Columns, settings: ChoiceData, alternative: str, rows: Flags) -> tuple[Flags, Doubles]:
