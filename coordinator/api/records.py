@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from fleet_core.estimation import Estimate
 from fleet_core.protocol.messages import Status
 
 DeviceState = Literal["invited", "offline", "idle", "training", "paused", "quarantined", "revoked"]
@@ -152,6 +153,7 @@ class JobDetail(Record, frozen=True, kw_only=True):
     rounds: tuple[RoundView, ...]  # the latest, oldest first
     trials: tuple[TrialView, ...]
     models: tuple[ModelView, ...]
+    estimates: dict[str, Estimate] | None = None  # of the model in service, if it has coefficients
 
 
 class Health(Record, frozen=True, kw_only=True):

@@ -26,6 +26,7 @@ from fleet_core.arrays import Floats
 from fleet_core.artifact.bundle import pack_artifact
 from fleet_core.artifact.folder import Artifact
 from fleet_core.errors import InputError, ProtocolError
+from fleet_core.estimation import Estimate, named_estimates
 from fleet_core.job.spec import LEAST_COHORT, Job, cohort_objection
 from fleet_core.kernels.prune import Mask
 from fleet_core.protocol import messages as m
@@ -132,6 +133,12 @@ class JobRun:
     @property
     def started(self) -> bool:
         return self.round > 0 or len(self.holdings.keys() | self.declined.keys()) >= self._expected
+
+    def estimates(self) -> dict[str, Estimate] | None:
+        """The coefficients in service, of a model that has any."""
+        if not (isinstance(self.optimizer, Newton) and self.versions.served_number):
+            return None
+        return named_estimates(self.versions.served, self.optimizer.manifest)
 
     def finish(self, stopped: bool = False) -> m.Outgoing:
         self.finished = True

@@ -120,6 +120,7 @@ def job_detail(service: Service, row: JobRow, limit: int) -> r.JobDetail:
         rounds=tuple(history.rounds(store, row.id, limit)),
         trials=tuple(trial_view(*one) for one in history.trials(store, row.id, limit)),
         models=tuple(history.models(store, row)),
+        estimates=run.estimates() if (run := service.jobs.fleet.runs.get(row.id)) else None,
     )
 
 

@@ -84,7 +84,9 @@ def job_text(detail: r.JobDetail) -> str:
         for one in detail.trials[-SHOWN_TRIALS:]
     ]
     heading = ("TRIAL AT ROUND", "VERSION", "PROMOTED", "BELOW MODEL IN SERVICE", "BELOW BASELINE")
-    return "\n".join(_aligned([fact for fact in facts if fact[1]]) + _table(heading, trials))
+    estimates = [(name, *one.cells()) for name, one in (detail.estimates or {}).items()]
+    tables = _table(heading, trials) + _table(("COEFFICIENT", "ESTIMATE", "ERROR", "ROBUST ERROR"), estimates)
+    return "\n".join(_aligned([fact for fact in facts if fact[1]]) + tables)
 
 
 def audit_text(entries: Sequence[r.AuditEntry]) -> str:
