@@ -47,11 +47,12 @@ def draw(title: str, plot: Callable[[Axes], str], size: tuple[float, float] = (5
         axes = figure.add_subplot()
         if not (caption := plot(axes)):
             return None
-        if axes.get_legend_handles_labels()[0]:
+        if names := axes.get_legend_handles_labels()[1]:
+            columns = 3 if sum(sorted(map(len, names))[-3:]) <= 9 * size[0] else 2
             axes.legend(
                 loc="lower left",
                 bbox_to_anchor=(0, 1),
-                ncols=3,
+                ncols=columns,
                 borderaxespad=0.2,
                 fontsize=9,
                 columnspacing=1.2,
