@@ -110,12 +110,13 @@ class Endpoint:
                     self._post(self.machine.lost(peer, now))
         self._post(self.machine.tick(now))
         frames = []
+        busy_s = allowance_s(self.peers) / 4
         backlog_s = allowance_s(max(len(self._touched), len(self._waiting))) / 2
         for peer in sorted(self._touched & self._links.keys()):
             link = self._links[peer]
             if peer in self._unsent:
                 link.send(msgspec.msgpack.encode(self._unsent[peer]))
-            for frame in link.frames(now, backlog_s):
+            for frame in link.frames(now, backlog_s, busy_s):
                 signed = crypto_sign(self._context(self.identity.name, peer) + frame, self._signing_key)
                 frames.append((peer, frame + signed[:SIGNATURE_BYTES]))
             if not link.idle:

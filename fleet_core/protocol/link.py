@@ -7,6 +7,9 @@ clock or a stored counter.
 Silence may mean loss, or only a slow link, which resends would choke. So a sender with much in flight first asks:
 a frame with no data, `more` set and a serial number as its body, which the peer echoes with `more` clear. The
 question travels behind the data, so what is not acknowledged by the time of the echo was lost.
+
+An end with many peers says, in the 2-byte body of its bare acknowledgements, how many more seconds it may take to
+answer. A peer that ignores this only resends sooner.
 """
 
 import math
@@ -26,9 +29,11 @@ CHEAP_BYTES = 2000  # in flight; this little is sent again without asking
 SERIAL_BYTES = 4
 GIVE_UP_S = 600.0  # without progress; bounds what is queued for a dead peer
 MAX_QUEUED = 4096  # frames; bounds it for a peer that asks for more than it takes
+MAX_NOTICE_S = 120
 MAX_RETIRED = 64  # past epochs of the peer that are remembered
 
 HEADER = struct.Struct(">QQII?")  # sender's epoch, recipient's epoch, number (0: no data), acknowledged, more
+NOTICE = struct.Struct(">H")
 
 
 @dataclass
@@ -45,6 +50,7 @@ class Link:
         self._max_message_bytes = max_message_bytes
         self._persistent = persistent
         self.slack_s = 0.0  # known to both ends: resends wait this much longer, and acknowledgements half
+        self._peer_busy_s = 0
         self.restart()
 
     def restart(self) -> None:
@@ -76,6 +82,10 @@ class Link:
     @property
     def idle(self) -> bool:
         return self._ack_at == self._resend_at == math.inf and not self._queue
+
+    @property
+    def _patience_s(self) -> float:
+        return max(self.slack_s, self._peer_busy_s)
 
     def stalled(self, now: float) -> bool:
         return now >= self._give_up_at or len(self._queue) > MAX_QUEUED
@@ -112,14 +122,18 @@ class Link:
             self._begin(sender)
         self._take_acknowledgement(acknowledged)
         # The peer is back, so the long waits that its absence earned are over.
-        self._resend_at = min(self._resend_at, self._doubted_at + FIRST_RESEND_S + self.slack_s)
+        self._resend_at = min(self._resend_at, self._doubted_at + FIRST_RESEND_S + self._patience_s)
         if not number and more:
             self._echo = frame[HEADER.size :][:SERIAL_BYTES]
         elif not number and self._question and frame[HEADER.size :] == self._question:
             self._in_flight, self._question = 0, b""
             self._resend_at = self._doubted_at = math.inf
+        elif not number and len(frame) == HEADER.size + NOTICE.size:
+            self._peer_busy_s = min(NOTICE.unpack_from(frame, HEADER.size)[0], MAX_NOTICE_S)
         elif number:
-            urgent = more or not self._received < number < self._told + WINDOW  # or the sender would stand still
+            urgent = (
+                more or not self._received < number < self._told + WINDOW
+            )  # or the sender would stand still
             self._ack_at = min(self._ack_at, now if urgent else now + ACK_DELAY_S + self.slack_s / 2)
             if not self._received < number <= self._received + WINDOW or number in self._early:
                 if delivery.restarted:
@@ -152,8 +166,12 @@ class Link:
                 self._partial.clear()
         return messages
 
-    def frames(self, now: float, backlog_s: float = 0.0) -> list[bytes]:
-        """What is due to be sent. An answer may have to queue for `backlog_s` behind those of other peers."""
+    def frames(self, now: float, backlog_s: float = 0.0, busy_s: float = 0.0) -> list[bytes]:
+        """What is due to be sent.
+
+        The peer's answer may have to queue for `backlog_s` behind others. It is told that ours may take `busy_s`.
+        """
+        notice = NOTICE.pack(min(int(busy_s), MAX_NOTICE_S)) if busy_s >= 1 else b""
         frames = self._doubt(now) if now >= self._resend_at else []
         if self._echo:
             frames.append(self._header(0, False) + self._echo)
@@ -163,14 +181,14 @@ class Link:
             self._in_flight += 1
             frames.append(self._header(self._acknowledged + self._in_flight, more) + chunk)
         if not frames and now >= self._ack_at:
-            frames.append(self._header(0, False))
+            frames.append(self._header(0, False) + notice)
         if frames:
             self._ack_at, self._told = math.inf, self._received
         if self._caller is not None:
-            frames.append(HEADER.pack(self._epoch, self._caller, 0, 0, False))
+            frames.append(HEADER.pack(self._epoch, self._caller, 0, 0, False) + notice)
             self._caller = None
         if self._queue or (self._persistent and not self.connected):
-            self._resend_at = min(self._resend_at, now + self._wait_s + max(self.slack_s, backlog_s))
+            self._resend_at = min(self._resend_at, now + self._wait_s + max(self._patience_s, backlog_s))
         if self._queue:
             self._give_up_at = min(self._give_up_at, now + GIVE_UP_S)
         return frames

@@ -8,7 +8,9 @@ import logging
 import selectors
 import socket
 import ssl
+import threading
 import time
+from collections import deque
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -23,6 +25,9 @@ TICK_S = 0.1
 FIRST_RETRY_S = 0.5
 LAST_RETRY_S = 30.0
 BATCH = 128  # frames that the coordinator takes before it answers
+# Publishes that the broker has yet to acknowledge. paho reads as many packets in one call, which with a frame for
+# each of 10,000 devices would keep the API waiting for seconds.
+IN_FLIGHT = 256
 PACKET_BYTES = 12  # MQTT's own, around a topic and payload: the publish's header and its acknowledgement
 
 log = logging.getLogger(__name__)
@@ -78,13 +83,15 @@ class Station:
         self.rest_s = 0.0
         self._selector = selector
         self._inbox: list[MQTTMessage] = []
+        self._outbox: deque[tuple[str, bytes]] = deque()
+        self._in_flight = 0
         self._retry_at, self._retry_s = 0.0, FIRST_RETRY_S
         fleet, name = endpoint.identity.fleet, endpoint.identity.name
         self._is_coordinator = name == COORDINATOR
         self._heard = topic_for(fleet, "+" if self._is_coordinator else COORDINATOR, name)
 
         client = self._client = Client(CallbackAPIVersion.VERSION2, client_id=f"{fleet}-{name}")
-        client.max_inflight_messages = 0  # the links bound what is in flight
+        client.max_inflight_messages = 0  # `flush` bounds them
         if broker.tls:
             client.tls_set_context(broker.tls)
         client.on_socket_open = self._opened
@@ -92,6 +99,7 @@ class Station:
         client.on_socket_register_write = lambda *_: None  # `flush` writes, and watches for the rest
         client.on_connect = self._connected
         client.on_subscribe = self._subscribed
+        client.on_publish = self._published
         client.on_message = lambda _, __, message: self._inbox.append(message)
         client.connect_async(broker.host, broker.port, broker.keepalive_s)
 
@@ -101,6 +109,7 @@ class Station:
 
     def _closed(self, _client: Client, _userdata: None, sock: Any) -> None:
         self.subscribed = False
+        self._outbox.clear()  # the links send it again
         self._selector.unregister(sock)
 
     def _connected(self, *_: object) -> None:
@@ -109,6 +118,9 @@ class Station:
     def _subscribed(self, *_: object) -> None:
         self.subscribed, self._retry_s = True, FIRST_RETRY_S
         self.endpoint.nudge()
+
+    def _published(self, *_: object) -> None:
+        self._in_flight -= 1
 
     def serve(self, events: int, now: float) -> None:
         """Reads what the socket holds."""
@@ -120,7 +132,8 @@ class Station:
                 self._client.loop_read()  # decrypted bytes do not wake the selector
             more = self._is_coordinator and before < len(self._inbox) < BATCH
         inbox, self._inbox = self._inbox, []
-        self.rest_s = rest_s(self.endpoint) if len(inbox) < BATCH and events == selectors.EVENT_READ else 0.0
+        behind = len(inbox) >= BATCH or self._outbox or events & selectors.EVENT_WRITE
+        self.rest_s = 0.0 if behind else rest_s(self.endpoint)
         for message in inbox:
             topic = message.topic
             self.bytes_received += wire_bytes(topic, message.payload)
@@ -131,9 +144,12 @@ class Station:
         identity, client = self.endpoint.identity, self._client
         for peer, frame in self.endpoint.poll(now):
             if self.subscribed:  # otherwise the link sends it again
-                topic = topic_for(identity.fleet, identity.name, peer)
-                self.bytes_sent += wire_bytes(topic, frame)
-                client.publish(topic, frame, qos=1)
+                self._outbox.append((topic_for(identity.fleet, identity.name, peer), frame))
+        while self._outbox and self._in_flight < IN_FLIGHT:
+            topic, frame = self._outbox.popleft()
+            self._in_flight += 1
+            self.bytes_sent += wire_bytes(topic, frame)
+            client.publish(topic, frame, qos=1)
         if client.want_write():
             client.loop_write()
             if sock := client.socket():
@@ -163,6 +179,7 @@ class Switchboard:
         self.selector = selectors.DefaultSelector()
         self.lines: list[Line] = []
         self._tick_at = self._rested_at = 0.0
+        self._woken = threading.Event()  # cuts a rest short
         self._bell, self._rope = socket.socketpair()
         self._rope.setblocking(False)
         self.selector.register(self._bell, selectors.EVENT_READ)
@@ -173,12 +190,15 @@ class Switchboard:
         return station
 
     def wake(self) -> None:
+        if not self._woken.is_set():
+            self._woken.set()
         with contextlib.suppress(OSError):  # already ringing, or closed
             self._rope.send(b"\0")
 
     def turn(self) -> None:
         if (wait_s := self._rested_at - time.monotonic()) > 0:
-            time.sleep(wait_s)
+            self._woken.wait(wait_s)
+            self._woken.clear()
         ready = self.selector.select(max(self._tick_at - time.monotonic(), 0))
         served: dict[Line, int] = {key.data: events for key, events in ready if key.data}
         for line, events in served.items():

@@ -5,6 +5,7 @@ connection, and takes a real training step. They run on the same machine, a proc
 `python -m hwtests.bench.scale 100 1000` measures other sizes.
 """
 
+import contextlib
 import signal
 import statistics
 import sys
@@ -18,6 +19,7 @@ import numpy as np
 import psutil
 
 from coordinator.api.requests import Plan
+from fleet_core.identity.https import Unreachable
 from fleet_core.job.spec import Compression, Job, Privacy, Timing, Training
 from hwtests.bench.live import models
 from hwtests.bench.live.devices import Orders
@@ -28,6 +30,7 @@ from model_export.catalog import build_artifact
 from wayside.simulation.crew import cores
 
 SIZES = (100, 1000, 10_000)
+JOB_ID = 1
 WIDTH = 100  # of the model, squared
 UPLOADS, MOST_ROUNDS = 1000, 10  # a small fleet takes several rounds, so that its CPU time can be read
 ROUND_TARGET_S, MEMORY_TARGET_MIB, PAGE_TARGET_S = 60, 1024, 2
@@ -144,15 +147,16 @@ def _round(
 ) -> float:
     """Seconds from opening the devices' gates to the stored new model. The dashboard is read meanwhile."""
     log = processes.folder / "coordinator.log"
-    began, read_from = time.monotonic(), log.stat().st_size
+    began, read_from = time.time(), log.stat().st_size
     for host in hosts:
         host.send_signal(signal.SIGUSR1)
-    page_at = began + PAGE_EVERY_S
+    page_at = time.monotonic() + PAGE_EVERY_S
 
     def closed() -> bool:
         nonlocal page_at
         if (now := time.monotonic()) >= page_at:
-            fleet.client.remote.call("GET", PAGES[len(pages_s) % len(PAGES)], bytes)
+            with contextlib.suppress(Unreachable):  # then its time is the client's patience
+                fleet.client.remote.call("GET", PAGES[len(pages_s) % len(PAGES)], bytes)
             pages_s.append(time.monotonic() - now)
             page_at = time.monotonic() + PAGE_EVERY_S
         with log.open("rb") as file:
@@ -160,7 +164,7 @@ def _round(
             return b"RoundClosed" in file.read()
 
     processes.wait_for(closed, f"round {number} had closed")
-    return time.monotonic() - began
+    return fleet.summed_all(JOB_ID).at - began
 
 
 def _peak_mib(process: psutil.Process) -> float:

@@ -31,9 +31,11 @@ class Talker:
         return said
 
 
-def pair():
+def pair(others=0):
     hub, device, network = Identity("test", COORDINATOR), Identity("test", "d"), Network()
-    network.endpoints[COORDINATOR] = Endpoint(hub, {"d": device.public_key}, Talker())
+    network.endpoints[COORDINATOR] = Endpoint(
+        hub, dict.fromkeys(["d", *map(str, range(others))], device.public_key), Talker()
+    )
     network.endpoints["d"] = Endpoint(device, {COORDINATOR: hub.public_key}, Talker())
     network.run_until(lambda: network.now > 10)
     network.log.clear()
@@ -61,6 +63,17 @@ def _once(poll):
 def test_a_member_of_a_large_cohort_waits_longer_to_resend_but_within_the_steps_deadline():
     assert seconds_to_resend(4) <= 6
     assert 30 < seconds_to_resend(10_000) < seconds_to_abandon(10_000) / 2
+
+
+def test_a_device_of_a_large_fleet_gives_a_busy_coordinator_time_before_any_ticket():
+    def sendings(others):
+        network, _, device = pair(others)
+        del network.endpoints[COORDINATOR]
+        device.to_say = [(COORDINATOR, m.Ready(1))]
+        network.run_until(lambda: network.now > 18)
+        return len(network.log)
+
+    assert (sendings(0), sendings(2000)) == (2, 1)
 
 
 def seconds_to_abandon(size):

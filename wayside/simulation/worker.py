@@ -1,6 +1,5 @@
 """A process that hosts some of a simulation's devices, each with its own keys and its own link."""
 
-import gc
 import os
 import sys
 import threading
@@ -9,6 +8,7 @@ from multiprocessing.connection import Connection
 from edge_agent.rounds.workshop import Workshop
 from edge_agent.training.engine import Engine
 from fleet_core.errors import InputError
+from fleet_core.heap import collect_rarely
 from fleet_core.identity.keys import COORDINATOR
 from fleet_core.kernels.warm import warm_up
 from fleet_core.transport.mqtt import Switchboard
@@ -32,7 +32,8 @@ def work(line: Connection) -> None:
             trunk.attach(resident.endpoint)
         elif broker := site.broker or assignment.broker:
             board.attach(resident.endpoint, broker)
-    gc.freeze()  # or each full collection would walk through every device's records
+    if trunk:
+        collect_rarely()
     while not all(resident.done for resident in residents):
         board.turn()
     if any(resident.groups for resident in residents):  # their last forecasts need one another

@@ -3,7 +3,6 @@
 They are an agent's rounds, training and transport, without its data intake, scheduler and forecasts.
 """
 
-import gc
 import resource
 import signal
 import sys
@@ -30,6 +29,7 @@ from edge_agent.tasks.task import Predict, Score
 from edge_agent.training.engine import Engine
 from fleet_core.arrays import Batch, Floats
 from fleet_core.artifact.folder import Artifact
+from fleet_core.heap import collect_rarely
 from fleet_core.identity.keys import COORDINATOR
 from fleet_core.job.spec import Job
 from fleet_core.kernels.warm import warm_up
@@ -128,7 +128,7 @@ def serve(orders: Orders) -> None:
             stations[-1].flush(time.monotonic())
         while not all(station.subscribed for station in stations):
             board.turn()
-    gc.freeze()
+    collect_rarely()
     while True:
         board.turn()
         if go.is_set():
