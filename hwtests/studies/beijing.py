@@ -32,7 +32,7 @@ from wayside.simulation.cellular.driving import Drivers
 
 SETS = ("set60", "set120", "set300", "setOther", "sparse")
 ROUNDING_M, NEAR_M = 0.8, 50.0
-HMM = {"error_m": 30.0, "per_km": 8.0, "bend": 0.5, "knee": 1.5, "ends": 1.0}
+HMM = {"error_m": 15.0, "per_km": 8**0.5, "bend": 0.5, "knee": 0.375, "ends": 1.0}
 LEUVEN = {
     "obs_noise": 50.0,
     "obs_noise_ne": 300.0,

@@ -8,14 +8,14 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from edge_agent.intake import vocabulary
+from edge_agent.intake import cells, vocabulary
 from edge_agent.intake.files import open_sources
 from edge_agent.intake.formats import read_table
 from edge_agent.intake.numbers import read_numbers
 from edge_agent.intake.settings import DataSettings
 from edge_agent.intake.stamps import find_time_columns, read_stamps, settle
 from edge_agent.intake.table import Table, listing
-from fleet_core.arrays import Doubles
+from fleet_core.arrays import Doubles, Indices
 from fleet_core.errors import InputError
 
 # For each column, its names from the most to the least telling. "id" and the like may follow any of them.
@@ -32,6 +32,7 @@ NAMES = {
     "name": "name street",
 }
 _SUFFIXES = ("", "id", "no", "nr", "number", "code", "name")
+_SCIENTIFIC = re.compile(r"\d[.,](\d+)[eE]\+(\d\d)")
 _PHONE = re.compile(r"(?:\+|00)?(\d{7,15})")
 
 
@@ -95,6 +96,15 @@ def seconds(table: Table, settings: DataSettings) -> Doubles:
     if not found:
         raise InputError(f"{table.place}: no time column among {listing(table.names)}. Name one 'time'")
     return settle([read_stamps(table, found, settings)])[0].astype(np.float64)
+
+
+def subscribers(table: Table, column: int) -> tuple[Indices, list[str]]:
+    """Like `Table.labels`, with "" for a blank. Rounded numbers would merge people, so they are refused."""
+    for text in table.texts(column)[1]:
+        if (match := _SCIENTIFIC.fullmatch(text.strip())) and len(match[1]) < int(match[2]):
+            raise table.refuse(column, text, "was rounded by a spreadsheet. Export the ids again, as text")
+    codes, labels = table.labels([column])
+    return codes, ["" if label.lower() in cells.BLANKS else label for label in labels]
 
 
 def plain_number(subscriber: str) -> str:

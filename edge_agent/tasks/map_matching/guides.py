@@ -12,7 +12,8 @@ from edge_agent.tasks.map_matching.lattice import Sightings
 from edge_agent.tasks.map_matching.options import Options, Outlook
 from edge_agent.tasks.map_matching.streets import Streets
 from fleet_core.arrays import Floats, Indices
-from fleet_core.map_matching import DECISIONS, OPTION_TRAITS, OPTIONS, SLOTS
+from fleet_core.errors import InputError
+from fleet_core.map_matching import DECISIONS, MAP_RADIUS_KM, OPTION_TRAITS, OPTIONS, SLOTS
 
 FAINTEST = 1e-4  # a slot's precision below this is rounding noise from the secure sum
 
@@ -55,8 +56,9 @@ class Guide(ABC, Generic[View]):
             rows = np.flatnonzero(choice >= 0)
             if len(rows) > DECISIONS:
                 rows = np.r_[rows[: DECISIONS // 2], rows[-DECISIONS // 2 :]]
-            for into, source in zip((*kept, target), (*options, choice), strict=True):
+            for into, source in zip(kept.arrays(), options.arrays(), strict=True):
                 into[: len(rows)] = source[rows]
+            target[: len(rows)] = choice[rows]
         previous = np.zeros((DECISIONS, OPTION_TRAITS), np.float32)
         previous[1:] = kept.traits[np.arange(DECISIONS - 1), target[:-1]]
         return kept.ports() | {"previous": previous, "choice": target}
@@ -95,6 +97,8 @@ class LookAhead(Guide[Outlook]):
 
 def guide_for(streets: Streets, settings: Mapping[str, int | float | str]) -> Guide[Any]:
     """The guide that a model's manifest asks for."""
+    if np.abs(streets.graph.points).max() > 1000 * MAP_RADIUS_KM:
+        raise InputError(f"the map reaches over {MAP_RADIUS_KM:g} km from its centre. Cut out your region")
     if settings["kind"] == "guided":
         return LookAhead(streets, float(settings["per_km"]), float(settings["bend"]))
     from edge_agent.tasks.map_matching.nearsighted import Nearsighted

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from edge_agent.intake import cells
 from edge_agent.intake.numbers import read_numbers
 from edge_agent.intake.settings import DataSettings
 from edge_agent.intake.table import Table, listing
@@ -69,7 +70,7 @@ def _edge_list(table: Table, settings: DataSettings) -> Roads:
         ends[first],
         *pairs[keep].T,
         speed_kmh=_speeds(table, settings)[row],
-        names=None if name is None else table.body[name].iloc[row].tolist(),
+        names=None if name is None else list(map(cells.tidy, table.body[name].iloc[row])),
         way=row + 1,
         forward=keep < len(table.body),
         shapes=(offsets([len(line) for line in lines]), np.concatenate(lines)),
@@ -88,7 +89,7 @@ def _lines(table: Table, settings: DataSettings) -> list[Doubles]:
         )
     if (blank := np.isnan(tails + heads).any(axis=1)).any():
         raise InputError(
-            f"{table.place}, line {table.body.index[blank.argmax()]}: an end has no position. Add it"
+            f"{table.place}, line {table.body.index[int(blank.argmax())]}: an end has no position. Add it"
         )
     return list(np.stack([tails, heads], axis=1))
 

@@ -40,9 +40,8 @@ class Model:
     ) -> "Model":
         """With weights laid out as `manifest` says, from the part `split` or `whole`."""
         encoders = {name: with_weights(self.encoder, manifest, its) for name, its in (own or {}).items()}
-        return Model(
-            *(with_weights(part, manifest, weights) for part in (self.encoder, self.decoder)), encoders
-        )
+        encoder, decoder = (with_weights(part, manifest, weights) for part in (self.encoder, self.decoder))
+        return Model(encoder, decoder, encoders)
 
     def save(self, folder: Path) -> None:
         save_artifact(self.encoder, folder / ENCODER)

@@ -46,6 +46,9 @@ class Options(NamedTuple):
             np.zeros(shape, np.float32),
         )
 
+    def arrays(self) -> tuple[NDArray[Any], ...]:
+        return tuple(self)
+
     def ports(self) -> dict[str, NDArray[Any]]:
         return dict(zip(self._fields[2:], self[2:], strict=True))
 
@@ -180,7 +183,7 @@ def _weigh(view: Outlook, edge: int, slot: int, options: Options, row: int) -> N
     _view(options, row, slot, count)
     least, best_m, best_bends = totals.min(), 0.0, 0.0
     for column in range(OPTIONS):
-        turn = totals.argmin()
+        turn = int(totals.argmin())
         if totals[turn] == np.inf:
             break
         traits, state, length_m, bends = options.traits[row, column], via[turn], 0.0, 0.0

@@ -1,5 +1,6 @@
 """Reads an operator's towers and traces, and true routes. A fault in one record costs that record alone."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,7 @@ from fleet_core.errors import InputError
 
 SAME_PLACE_M = 50.0
 ON_THE_ROAD_M = 2.0
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
 
 
 @dataclass
@@ -63,7 +65,7 @@ class Reader:
                 )
                 raise InputError(f"{table.place}: no positions among {listing(table.names)}. {fix}")
             else:
-                self._note(table, np.isnan(xy).any(axis=1), "records without a position are left out")
+                self._note(table, np.isnan(xy.sum(axis=1)), "records without a position are left out")
             for (person, _), trace in self._grouped(table, xy, None):
                 found.setdefault(person, []).append(trace)
         return {person: _distinct(pooled(parts)) for person, parts in found.items()}
@@ -75,7 +77,7 @@ class Reader:
             xy = self._positions(table)
             if xy is None:
                 raise InputError(f"{table.place}: no positions among {listing(table.names)}. Add lat and lon")
-            self._note(table, np.isnan(xy).any(axis=1), "points without a position are left out")
+            self._note(table, np.isnan(xy.sum(axis=1)), "points without a position are left out")
             sample = self.streets.roads.projection.to_degrees(xy[:: len(xy) // 200 + 1])
             on_roads = len(self.streets.index.snap(sample, ON_THE_ROAD_M, 1).edge) > 0.95 * len(sample)
             hmm = Hmm(self.streets, EXACT if on_roads else GPS)
@@ -99,8 +101,8 @@ class Reader:
         """The sound rows of each subscriber and trip, in order of time."""
         stand_in = columns.bare_id(table)
         stand_in = columns.optional(table, "trip") if stand_in is None else stand_in
-        codes, labels = table.labels([columns.required(table, "subscriber", stand_in)])
-        merged, people = pd.factorize(np.array([self.normalize(label) for label in labels], object))
+        codes, labels = columns.subscribers(table, columns.required(table, "subscriber", stand_in))
+        merged, people = pd.factorize(np.array([label and self.normalize(label) for label in labels], object))
         numbers, names = table.labels([] if trip is None else [trip])
         group, time_s = merged[codes] * len(names) + numbers, columns.seconds(table, self.settings)
 
@@ -124,12 +126,13 @@ class Reader:
     def _note(self, table: Table, rows: Flags, fault: str) -> None:
         if count := int(rows.sum()):
             more = f" and {count - 1:,} more" if count > 1 else ""
-            self.notes.append(f"{table.place}, line {table.body.index[rows.argmax()]}{more}: {fault}")
+            self.notes.append(f"{table.place}, line {table.body.index[int(rows.argmax())]}{more}: {fault}")
 
 
 def _cells(table: Table, column: int) -> list[tuple[str, str]]:
     def texts(among: list[int]) -> list[str]:
         codes, labels = table.labels(among)
+        labels = [label.replace(".", "") if _THOUSANDS.fullmatch(label) else label for label in labels]
         plain = [(label.lstrip("0") or "0") if label.isdigit() else label.casefold() for label in labels]
         return [plain[code] for code in codes.tolist()]
 

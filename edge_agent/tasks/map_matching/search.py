@@ -13,9 +13,9 @@ from fleet_core.map_matching import OPTION_TRAITS, OPTIONS
 
 WIDTH = 32
 OPENINGS = 32
-TEMPERATURE = 1.0
+TEMPERATURE = 0.8  # of the draws; chosen on validation trips
 EDGES_PER_SLOT = 12  # ends a search that goes round in circles
-WORTH_KEEPING = 0.45  # an edge raises the expected F1 if its probability is above half that F1
+WORTH_KEEPING = 0.48  # an edge raises the expected F1 if its probability is above about half that F1
 
 Step = Callable[[Batch], Floats]
 
@@ -47,7 +47,7 @@ def draw_routes(
     history, growing = [edges], np.arange(width)
     while len(growing) and len(history) < EDGES_PER_SLOT * len(total):
         _, first, same = np.unique(edges * (len(total) + 1) + slots, return_index=True, return_inverse=True)
-        options = Options(*(field[same] for field in guide.junctions(outlook, edges[first], slots[first])))
+        options = Options._make(field[same] for field in guide.junctions(outlook, edges[first], slots[first]))
         scores, following = scores_and_states(options, previous, state)
         picked = np.arange(len(growing)), _draw(scores, rng)
         chose = options.open[:, 1:2] > 0  # as in training, the decoder steps only where there is a choice

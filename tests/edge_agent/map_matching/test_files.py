@@ -82,6 +82,7 @@ def test_times_with_offsets_and_unix_times_share_a_clock(streets, tmp_path):
     [
         ("subscriber,time,tower\nana,2026-03-02 08:00:00,T1\n", "Give the table of towers"),
         ("subscriber,lat,lon\nana,48.0,11.0\n", "no time column"),
+        ("subscriber,time,lat,lon\n1.20156E+10,2026-03-02 08:00:00,48.0,11.0\n", "rounded by a spreadsheet"),
         ("time,lat,lon\n2026-03-02 08:00:00,48.0,11.0\n", "no subscriber column"),
         ("subscriber,time,lat,lon\nana,2026-03-02 08:00:00,5300000,11.0\n", "line 2, column 3"),
     ],

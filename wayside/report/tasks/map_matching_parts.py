@@ -90,8 +90,8 @@ def _map(streets: Streets, trip: Trip, matched: Indices, caption: str, axes: Axe
     if len(matched):
         axes.plot(*((streets.line(matched) - corner) / 1000).T, color=OURS, linewidth=1.6, label="Matched")
     for (operator, trace), colour, marker in zip(trip.traces.items(), OTHERS[2:], "^sv", strict=False):
-        cells = (np.unique(trace.xy, axis=0) - corner) / 1000
-        axes.scatter(*cells.T, s=14, color=colour, marker=marker, label=f"Cells of {operator}", zorder=3)
+        x, y = (np.unique(trace.xy, axis=0) - corner).T / 1000
+        axes.scatter(x, y, s=14, color=colour, marker=marker, label=f"Cells of {operator}", zorder=3)
     axes.set(xlim=(0, half[0] / 500), ylim=(0, half[1] / 500), aspect="equal")
     axes.grid(False)
     return caption

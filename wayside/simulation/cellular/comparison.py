@@ -6,6 +6,7 @@ such trip twice, once from either operator's records, and both count.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from edge_agent.tasks.map_matching.scoring import Scores, joined, score
 from edge_agent.tasks.map_matching.streets import Streets
 from edge_agent.tasks.map_matching.training import Schedule, train_unsplit
 from edge_agent.tasks.map_matching.trips import Part, Trip, in_part
+from fleet_core.artifact.folder import Artifact
 from fleet_core.errors import InputError
 from model_export.catalog import build_artifact
 from wayside.simulation.cellular.augmentation import augmented
@@ -33,10 +35,13 @@ def train(
     source: str = "cellular",
 ) -> Model:
     """Exports a built-in model, and trains it with all these trips in one place."""
-    parts = Model(*(build_artifact(name, part=part, source=source) for part in ("encoder", "step")))
-    return train_unsplit(
-        streets, build_artifact(name, part="whole", source=source, seed=seed), parts, trips, schedule, seed
-    )
+    parts = Model(_export(name, "encoder", source, 0), _export(name, "step", source, 0))
+    return train_unsplit(streets, _export(name, "whole", source, seed), parts, trips, schedule, seed)
+
+
+@lru_cache(maxsize=16)
+def _export(name: str, part: str, source: str, seed: int) -> Artifact:
+    return build_artifact(name, part=part, source=source, seed=seed)
 
 
 def scored_trips(study: Study, part: Part = "test") -> list[Trip]:

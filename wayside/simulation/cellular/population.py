@@ -95,7 +95,7 @@ def write_population(streets: Streets, folder: Path, population: Population, see
 
 def _waypoints_s(drive: Drive) -> Doubles:
     """As a GPS logger might give the route: its ends, and a point on every edge."""
-    return np.r_[0, drive.times_s.mean(axis=1), drive.times_s[-1, 1]]
+    return np.asarray(np.r_[0, drive.times_s.mean(axis=1), drive.times_s[-1, 1]])
 
 
 def _write_routes(streets: Streets, routes: list[tuple[str, int, Doubles, Doubles]], path: Path) -> None:

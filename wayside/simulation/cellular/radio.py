@@ -59,7 +59,7 @@ class Network:
 def recorded_ticks(count: int, rng: np.random.Generator) -> Indices:
     """Which of a trip's ticks leave a record. The first and the last do."""
     ticks = np.cumsum(rng.choice(GAPS_S, count, p=GAP_SHARES) // TICK_S)
-    return np.r_[0, ticks[ticks < count - 1], count - 1]
+    return np.asarray(np.r_[0, ticks[ticks < count - 1], count - 1])
 
 
 def spacing_m(towers: Doubles) -> Doubles:
