@@ -70,8 +70,9 @@ def hold_up(service: Service, run: JobRun) -> str | None:
         return _too_few(run)
     if run.roster.expected_back:
         return f"waiting for {len(run.roster.expected_back)} devices to reconnect"
-    if not (run.roster.had_turn or run.promotions.trial) and _updates(run) < LEAST_COHORT:
-        return f"waiting for devices' gates to open: {_updates(run)} are ready, and a cohort needs {LEAST_COHORT}"
+    if not (run.roster.had_turn or run.promotions.trial) and _updates(run) < run.job.least_devices:
+        needs = f"a cohort needs {run.job.least_devices}"
+        return f"waiting for devices' gates to open: {_updates(run)} are ready, and {needs}"
     return None
 
 

@@ -108,6 +108,7 @@ class Participation(Settings, frozen=True):
     drift: Annotated[float, Meta(gt=0)] = 0.05  # mean departure from the usual, as a share of a road's level
     congested_share: Annotated[float, Meta(gt=0)] = 0.25  # of its sensors, in an unusual jam at one time
     floor_s: Annotated[float, Meta(gt=0)] = 3 * 86_400  # it volunteers at least this often
+    least_devices: Annotated[int, Meta(ge=LEAST_COHORT)] | None = None  # ready at once, for a round to begin
 
     @property
     def period(self) -> float:
@@ -140,6 +141,10 @@ class Job(Settings, frozen=True):
                 'regions.mode needs privacy.mode = "accountable": a region\'s own cohorts would each bear the '
                 'full noise. Set regions.mode = "off"'
             )
+
+    @property
+    def least_devices(self) -> int:
+        return self.participation.least_devices or LEAST_COHORT
 
     def warming_up(self, version: int) -> bool:
         """Whether the model is so young that every device takes part, in rounds without a break."""
