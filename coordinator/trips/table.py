@@ -68,6 +68,14 @@ class Table:
         columns = {name: (values, codes[which]) for name, (values, codes) in self._columns.items()}
         return Table(self.place, self._lines[which], columns)
 
+    def only(self, *names: str) -> "Table":
+        """Refuses any other column that holds something, since a misspelt one would change the meaning."""
+        if others := [name for name in self._columns if name not in names and self.given(name).any()]:
+            raise InputError(
+                f"{self.place}, line 1: unknown column {others[0][:60]!r}. Use {', '.join(names)}"
+            )
+        return self
+
     def where(self, row: int) -> str:
         return f"{self.place}, line {self._lines[row]}"
 

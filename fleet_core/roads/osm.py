@@ -37,7 +37,7 @@ def opened(path: Path) -> Iterator[Any]:
     try:
         if path.stat().st_size > MOST_BYTES:
             raise InputError(f"{path}: over 1 GiB. Cut out your region with `osmium extract`")
-        yield osmium.FileProcessor(path.resolve())
+        yield osmium.FileProcessor(osmium.io.File(str(path.resolve()), "".join(path.suffixes)[1:].lower()))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path") from None
     except (RuntimeError, ValueError, osmium.InvalidLocationError) as error:

@@ -78,4 +78,5 @@ def _name(scenery: Scenery, tags: dict[str, str], points: Doubles) -> None:
         kind = "water" if WATER & tags.items() else "park" if PARKS & tags.items() else "place"
     if tags.get("name") and (kind != "place" or (detail and "railway" not in tags)):
         lat, lon = ((points.min(axis=0) + points.max(axis=0)) / 2).round(6).tolist()
-        scenery.landmarks.append(Landmark(tags["name"], kind, detail.replace("_", " "), lat, lon))
+        detail = "" if detail == "helipad" else detail.replace("_", " ")  # a pad bears its building's name
+        scenery.landmarks.append(Landmark(tags["name"], kind, detail, lat, lon))

@@ -93,6 +93,7 @@ def place_sensors(
 ) -> tuple[list[str], Indices, list[str]]:
     """The sensors' names, the one that speaks for each edge (or -1), and warnings."""
     table, ids = Table.read(place, io.BytesIO(data), ("sensor", "lat", "lon")).keyed("sensor")
+    table = table.only("sensor", "lat", "lon", "bearing", "name")
     bearings = table.numbers("bearing", 0, 360, np.nan)
     snaps = EdgeIndex(roads).snap(table.points("lat", "lon"), SENSOR_SNAP_M, most=16)
     sensor, nearest_m = np.full(len(roads.head), -1), np.full(len(roads.head), np.inf)
@@ -157,6 +158,7 @@ def _stretch(roads: Roads, edge: int, fraction: float, reach_m: float) -> Mappin
 def read_usual_speeds(place: str, data: bytes, roads: Roads) -> tuple[Indices, Doubles]:
     """The `usual_row` and `usual` of `Speeds`. A row that says more precisely where and when has the last word."""
     table = Table.read(place, io.BytesIO(data), ("way", "speed_kmh"))
+    table = table.only("way", "speed_kmh", "direction", "days", "hour")
     table = table.rows(
         np.argsort(sum(table.given(name) * 1 for name in ("direction", "days", "hour")), stable=True)
     )

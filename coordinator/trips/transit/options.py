@@ -176,9 +176,11 @@ class Transit:
         called = table.calls[hop.board : hop.alight + 1, STOP]
         origin, *between, destination = (self._stops[stop] for stop in called)
         line = ride_line(feed, trip, hop.board - first, hop.alight - first)
-        headsign = (
-            feed.trips.headsigns[trip] or self._stops[table.calls[table.beyond[hop.run] - 1, STOP]].name
+        start, terminus = (
+            self._stops[table.calls[call, STOP]].name for call in (first, table.beyond[hop.run] - 1)
         )
+        circular = terminus in (start, origin.name)  # its last stop says nothing of where it goes
+        headsign = feed.trips.headsigns[trip] or (route.long_name if circular else terminus)
         planned = feed.calls.depart[feed.calls.first[trip] + hop.board - first]
         leg = Leg(
             route.mode,

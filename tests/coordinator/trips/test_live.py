@@ -206,3 +206,9 @@ def test_a_real_agents_forecasts_reach_the_planner_by_http_and_by_mqtt(town, tmp
                     until(lambda: planner.plan(trip).options[0].duration_s == 90, "the jam", 30)  # noqa: B023
         finally:
             broker.terminate()
+
+
+def test_a_misspelt_column_is_refused_rather_than_ignored(town, tmp_path):
+    (tmp_path / "speeds.csv").write_text("way,speed_kmh,hours\n104,20,8")
+    with pytest.raises(InputError, match="unknown column 'hours'"):
+        drive(with_traffic(town, tmp_path, speeds=str(tmp_path / "speeds.csv")), TUESDAY + "09:00")

@@ -95,6 +95,12 @@ def test_the_map_holds_streets_water_and_parks_and_is_sent_once(client):
     assert decode(avenue)[-1] == pytest.approx(at(4, 8), abs=1e-5)
     assert (len(drawing["water"]), len(drawing["parks"]), len(drawing["roads"]["residential"])) == (1, 1, 18)
     assert {"Long River", "Avenida São João"} <= {label["name"] for label in drawing["labels"]}
+    lines = [
+        *drawing["water"][0],
+        *drawing["parks"][0],
+        *(one for some in drawing["roads"].values() for one in some),
+    ]
+    assert min(len(decode(line)) for line in [*lines, *drawing["rail"], *drawing["rivers"]]) >= 2
     assert answer.headers["Content-Encoding"] == "gzip"
     assert client.get("/map", headers={"Accept-Encoding": "identity"}).json() == drawing
     assert client.get("/map", headers={"If-None-Match": answer.headers["ETag"]}).status_code == 304

@@ -125,3 +125,7 @@ def test_going_back_along_a_one_way_street_means_round_the_block(town):
     places = snaps.edge, snaps.fraction
     table = costs_between(car, car.length_m, places, places, 5000) / BLOCK_M
     np.testing.assert_allclose(table, [[0, 0.5], [3.5, 0]], atol=2e-3)
+
+
+def test_a_maps_name_may_have_capitals_and_dots(tmp_path, town):
+    assert len(read_roads(write_town(tmp_path).rename(tmp_path / "Town.v1.2.OSM")).head) == len(town.head)
