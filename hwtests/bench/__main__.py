@@ -26,10 +26,13 @@ def main(
 ) -> None:
     """Run a benchmark suite on one thread. A ratio above 1 means that Wayside is better."""
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-    rows: list[Row] = list(importlib.import_module(f"hwtests.bench.{suite.name.lower()}").run())
-    show(rows)
-    if json:
-        json.write_bytes(msgspec.json.format(msgspec.json.encode(rows)))
+    rows: list[Row] = []
+    try:
+        rows.extend(importlib.import_module(f"hwtests.bench.{suite.name.lower()}").run())
+    finally:  # a suite that fails late keeps what it has measured
+        show(rows)
+        if json:
+            json.write_bytes(msgspec.json.format(msgspec.json.encode(rows)))
 
 
 if __name__ == "__main__":

@@ -34,6 +34,7 @@ JOB = Job(
 )
 TRAINING_ROUNDS, EMPTY_ROUNDS, SUPPORTED_ROUNDS, WARM_UP = 20, 300, 3, 2
 TARGET_SHARE = 0.9  # of the way from the last value's MAE to the best that Flower reaches
+SPARE = 2  # rounds, as the order in which Flower adds its clients' weights varies from run to run
 NETWORKS = {"paper's network": paper_network(DEVICES), "1 Mbit/s": [Conditions(40, 1)] * DEVICES}
 FASTEST, SUPPORTED = "Flower start_server", "Flower SuperLink"
 
@@ -66,8 +67,8 @@ def run() -> Iterator[Row]:
         yield cost_row(f"rounds to MAE {target:.3f}", "rounds", reached(ours), reached(theirs), FASTEST)
         for name, network in NETWORKS.items():
             slow = replace(training, warm_up=0, network=network)
-            mine = sides.wayside(replace(slow, rounds=reached(ours)))
-            peer = sides.flower_fastest(replace(slow, rounds=reached(theirs)), programs)
+            mine = sides.wayside(replace(slow, rounds=reached(ours) + SPARE))
+            peer = sides.flower_fastest(replace(slow, rounds=reached(theirs) + SPARE), programs)
             own, other = reached(mine), reached(peer)
             yield cost_row(f"time to it, {name}", "s", mine.seconds[own], peer.seconds[other], FASTEST)
             yield cost_row(
