@@ -89,7 +89,9 @@ def live(folder: Path, series: Series, graph: Floats | None) -> str:
             duty.forecaster.refresh()
         duty.close()
     scores = duty.forecaster.scores
-    return f"Live, {len(own.sensors)} sensors: MAE {scores.mae}, last value {scores.last_value_mae}, coverage {scores.coverage}"
+    return (
+        f"One live device: MAE {scores.mae}, last value {scores.last_value_mae}, coverage {scores.coverage}"
+    )
 
 
 def main() -> None:

@@ -30,17 +30,18 @@ class Habits:
     """Of each sensor (N,), before the held-out readings end."""
 
     typical: Floats
+    highest: Floats
     change: Floats  # from step to step, on average; never 0
     floor: Floats  # the least that an interval reaches: 0, or minus infinity where readings go below that
 
     @classmethod
     def of(cls, values: Floats) -> "Habits":
-        typical, change, floor = np.zeros((3, values.shape[1]), np.float32)
+        typical, highest, change, floor = np.zeros((4, values.shape[1]), np.float32)
         for sensor, column in enumerate(values[-RECENT_STEPS:].T):
             if len(known := column[np.isfinite(column)]) > 1:
-                low, typical[sensor] = np.quantile(known, [0.1, 0.5])
+                low, typical[sensor], highest[sensor] = np.quantile(known, [0.1, 0.5, 1])
                 change[sensor], floor[sensor] = np.abs(np.diff(known)).mean(), -np.inf if low < 0 else 0
-        return cls(typical, np.maximum(change, 1e-4 * np.abs(typical) + 1e-12), floor)
+        return cls(typical, highest, np.maximum(change, 1e-4 * np.abs(typical) + 1e-12), floor)
 
     def signs(self, values: Floats, origins: Indices, forecast: Floats) -> list[Floats]:
         """What foretells a large error. Each broadcasts to the forecast, and is in the data's unit."""
@@ -75,8 +76,11 @@ class Intervals:
 
     def reach(self, values: Floats, origins: Indices, forecast: Floats) -> tuple[Floats, Floats]:
         """How far the intervals go below and above `forecast`, judged by the readings before each origin."""
-        scale = _scale(self.habits.signs(values, origins, forecast), self.weights)
-        return scale * self.below, scale * self.above
+        habits = self.habits
+        scale = _scale(habits.signs(values, origins, forecast), self.weights)
+        # A restless road may well jam, but it will not run far faster than it ever has.
+        room = np.maximum(habits.highest - forecast, 0) + habits.highest - habits.typical + habits.change
+        return scale * self.below, np.minimum(scale * self.above, room)
 
     def band(self, forecast: Floats, below: Floats, above: Floats) -> Band:
         return Band(np.minimum(np.maximum(forecast - below, self.habits.floor), forecast), forecast + above)
