@@ -157,7 +157,7 @@ def _read_shapes(archive: Archive) -> tuple[Indices, Doubles, dict[str, int]]:
     shape = table.parse("shape_id", lambda one: ids.setdefault(one, len(ids)), np.int64)
     order = np.lexsort((table.numbers("shape_pt_sequence", 0, np.inf), shape))
     points = table.points("shape_pt_lat", "shape_pt_lon")[order]
-    return offsets(np.bincount(shape, minlength=len(ids))), points, ids
+    return offsets(np.bincount(shape, minlength=len(ids))), points, {key: i for key, i in ids.items() if key}
 
 
 def _read_transfers(archive: Archive, stops: Table) -> Indices:
