@@ -21,7 +21,7 @@ def phone_name(credential: bytes) -> str:
 
 
 def check_fit_for_phones(job: Job) -> None:
-    """Each phone checks this again. Here the operator hears of it at once."""
+    """Each phone checks the task and the privacy again. Here the operator hears of it at once."""
     privacy = job.privacy
     if job.task != TASK:
         raise InputError(f"phones train the task {TASK} only. Leave out the tag {PHONES}")
@@ -29,4 +29,9 @@ def check_fit_for_phones(job: Job) -> None:
         raise InputError(
             "phones join only jobs with privacy.mode = private, privacy.unit = device and a finite "
             f"privacy.epsilon. Set those, or leave out the tag {PHONES}"
+        )
+    if job.participation.least_devices is None:
+        raise InputError(
+            "say how many phones a round waits for, as in --set participation.least_devices=200. "
+            f"With the tag {PHONES} there is no default: the first three to open the app would use up every round"
         )

@@ -17,6 +17,7 @@ from coordinator.service.core import Service
 from coordinator.service.refusals import Forbidden
 from coordinator.service.registry import check_proof
 from coordinator.store.database import StoreUnwritable
+from coordinator.store.devices import DeviceRow
 from fleet_core.errors import InputError
 from fleet_core.identity.enrolment import Digest, Signature
 
@@ -54,6 +55,7 @@ class Roll:
         per_day, per_hour = self._settings.per_address_per_day, self._settings.per_hour
         self._by_address = Allowance(per_day / DAY_S, per_day)
         self._newcomers = Allowance(per_hour / 3600, per_hour)
+        self._placed = len(self._phones())
 
     def join(self, application: Application, address: str) -> Welcome:
         """A phone asks before each connection, so one that has lapsed comes back by itself."""
@@ -66,6 +68,7 @@ class Roll:
             self._make_room(None if code else network_of(address))
             service.registry.add_phone(name, key)
             service.door.admit(name, key)
+            self._placed += 1
         elif row.public_key is None or not service.door.knows(name):
             raise Forbidden("The service has shut this phone out of training. You can still plan trips.")
         elif row.public_key != key:
@@ -101,15 +104,19 @@ class Roll:
         """Frees the places of phones that have long been silent. Revoked ones stay, to stay shut out."""
         service = self._service
         since = service.clock() - self._settings.idle_days * DAY_S
+        phones = self._phones()
+        self._placed = len(phones)  # less those that have been revoked since
         idle = [
-            row.name
-            for row in service.registry.devices.values()
-            if is_phone(row.name) and row.public_key
-            if (reasons.heard_at(service, row) or row.enrolled_at or 0) < since
+            row.name for row in phones if (reasons.heard_at(service, row) or row.enrolled_at or 0) < since
         ]
         with contextlib.suppress(StoreUnwritable):
             if idle:
                 self._remove(idle)
+
+    def _phones(self) -> list[DeviceRow]:
+        return [
+            row for row in self._service.registry.devices.values() if row.public_key and is_phone(row.name)
+        ]
 
     def _code(self, application: Application) -> bytes | None:
         if application.code:
@@ -121,8 +128,8 @@ class Roll:
         return None
 
     def _make_room(self, network: str | None) -> None:
-        now, rows = time.monotonic(), self._service.registry.devices.values()
-        if sum(is_phone(row.name) and row.public_key is not None for row in rows) >= self._settings.most:
+        now = time.monotonic()
+        if self._placed >= self._settings.most:
             raise Full("The service has all the phones that it needs for now.")
         if network is not None and not self._by_address.take(network, now):
             raise Full("Many phones have joined from this network today. Yours will try again later.")
@@ -132,6 +139,7 @@ class Roll:
     def _remove(self, names: list[str]) -> None:
         service = self._service
         service.registry.remove_phones(names)
+        self._placed -= len(names)
         for name in names:
             if service.door.knows(name):
                 service.door.expel(name, time.monotonic())

@@ -22,6 +22,7 @@ from coordinator.service.core import Service
 from coordinator.service.desk import Desk
 from coordinator.service.logs import log_as_json
 from coordinator.store.database import StoreUnwritable
+from fleet_core.heap import collect_rarely
 from fleet_core.identity.https import trusting
 from fleet_core.kernels.warm import warm_up
 from fleet_core.transport.mqtt import Broker, Switchboard
@@ -78,6 +79,7 @@ def run_coordinator(home: folder.Home, start_broker: bool) -> None:
         tend_phones = stack.enter_context(serving_phones(service, desk))
         stack.enter_context(serving(build_app(home, desk), listener, server_tls))
         log.info("running", fleet=settings.fleet, api=settings.api_url, broker_port=settings.broker_port)
+        collect_rarely()
         _loop(service, board, desk, broker, start_broker, tend_phones, stop)
         log.info("stopping")
 

@@ -39,9 +39,10 @@ def build_app(out: Path, title: str = TITLE) -> str:
     return _digest(sorted(file for file in out.iterdir() if file.suffix != ".gz"))
 
 
-def check_types() -> None:
+def check_sources() -> None:
     with workspace() as work:
         run(["node", "node_modules/typescript/bin/tsc"], work)
+        run(["node", "node_modules/prettier/bin/prettier.cjs", "--check", "src", "bundle.mjs"], work)
 
 
 @contextlib.contextmanager

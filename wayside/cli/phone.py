@@ -26,10 +26,10 @@ def build(
 
 @app.command()
 def check() -> None:
-    """Check the types in the app's sources."""
-    from edge_agent.phone.build import check_types
+    """Check the types and the formatting of the app's sources."""
+    from edge_agent.phone.build import check_sources
 
-    check_types()
+    check_sources()
 
 
 @app.command()

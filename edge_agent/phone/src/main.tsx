@@ -12,5 +12,7 @@ addEventListener("hashchange", () => location.hash && location.reload());
 const root = document.getElementById("app")!;
 readHeld().then(
   (first) => render(<App first={first} code={code} />, root),
-  () => (root.textContent = "This app needs to keep data on your phone. Allow site data in your browser, then reload."),
+  () =>
+    (root.textContent =
+      "This app needs to keep data on your phone. Allow site data in your browser, then reload."),
 );

@@ -6,6 +6,7 @@ declare const FILES: string[];
 
 const worker = self as any;
 const CITY = ["/trips/info", "/trips/map"];
+const PATIENCE_MS = 4000; // with a network that is there but does not answer
 
 worker.addEventListener("install", (event: any) =>
   event.waitUntil(caches.open(VERSION).then((cache) => cache.addAll([...FILES, ...CITY]))),
@@ -29,8 +30,10 @@ async function takeOver(): Promise<void> {
 }
 
 async function freshest(path: string): Promise<Response> {
-  const response = await fetch(path).catch(() => Response.error());
-  if (!response.ok) return (await kept(path)) ?? response;
+  const [held, asked] = [await kept(path), fetch(path).catch(() => Response.error())];
+  const late = new Promise<Response>((giveUp) => held && setTimeout(giveUp, PATIENCE_MS, Response.error()));
+  const response = await Promise.race([asked, late]);
+  if (!response.ok) return held ?? response;
   if (await caches.has(VERSION)) await (await caches.open(VERSION)).put(path, response.clone());
   return response;
 }

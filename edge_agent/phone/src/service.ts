@@ -75,7 +75,11 @@ export class Refusal extends Error {
 const PATIENCE_MS = 30_000;
 
 async function call(path: string, body?: object): Promise<Response> {
-  const posted = body && { method: "POST", body: JSON.stringify(body), headers: { "Content-Type": "application/json" } };
+  const posted = body && {
+    method: "POST",
+    body: JSON.stringify(body),
+    headers: { "Content-Type": "application/json" },
+  };
   const signal = AbortSignal.timeout(PATIENCE_MS);
   const response = await fetch(path, { ...posted, credentials: "omit", signal }).catch(() => {
     throw new Refusal(0, "The service cannot be reached. Check your connection, and try again.");
@@ -100,7 +104,8 @@ async function packed<T extends { format: number }>(path: string): Promise<T | n
 export const service = {
   city: () => json<City>("/trips/info"),
   baseMap: () => json<BaseMap>("/trips/map"),
-  search: async (text: string) => (await json<{ places: Place[] }>("/trips/search", { text, limit: 6 })).places,
+  search: async (text: string) =>
+    (await json<{ places: Place[] }>("/trips/search", { text, limit: 6 })).places,
   nearest: (at: Point) => json<Place>("/trips/nearest", point(at)),
   plan: (origin: Point, destination: Point, depart?: string) =>
     json<Plan>("/trips/plan", { origin: point(origin), destination: point(destination), depart }),

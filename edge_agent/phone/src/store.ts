@@ -81,12 +81,19 @@ export async function change<K extends keyof Kept, V extends Kept[K] | undefined
 export const choices = async (): Promise<Choice[]> => (await database).getAll("choices");
 
 /** With `replaces`, the traveller has changed their mind about an earlier choice. Returns the choice's key. */
-export async function addChoice(choice: Choice, trip: Omit<Trip, "choice">, replaces?: number): Promise<number> {
+export async function addChoice(
+  choice: Choice,
+  trip: Omit<Trip, "choice">,
+  replaces?: number,
+): Promise<number> {
   const transaction = (await database).transaction(["kept", "choices"], "readwrite", STRICT);
   const all = transaction.objectStore("choices");
   const key = await all.put(choice, replaces);
   for (const old of (await all.getAllKeys()).slice(0, -MOST_CHOICES)) await all.delete(old);
-  await Promise.all([transaction.objectStore("kept").put({ ...trip, choice: key }, "trip"), transaction.done]);
+  await Promise.all([
+    transaction.objectStore("kept").put({ ...trip, choice: key }, "trip"),
+    transaction.done,
+  ]);
   changed();
   return key;
 }
@@ -105,6 +112,7 @@ export async function settleTrip(trip: Trip, chosen: number | null): Promise<voi
 export async function erase(): Promise<void> {
   erasing = true;
   await deleteDB(NAME);
-  for (const registration of (await navigator.serviceWorker?.getRegistrations()) ?? []) await registration.unregister();
+  for (const registration of (await navigator.serviceWorker?.getRegistrations()) ?? [])
+    await registration.unregister();
   for (const name of await caches.keys()) await caches.delete(name);
 }

@@ -21,7 +21,11 @@ from wayside.simulation.settings import load_simulation
 
 PATIENCE_MS = 90_000
 SCREEN = {"viewport": {"width": 390, "height": 780}, "is_mobile": True, "has_touch": True}
-HELP, LEARN, NEITHER = "Learn my taste, and help everyone", "Learn my taste on this phone only", "Just plan trips"
+HELP, LEARN, NEITHER = (
+    "Learn my taste, and help everyone",
+    "Learn my taste on this phone only",
+    "Just plan trips",
+)
 # The certificate is the fleet's own, and no name but loopback's can be looked up.
 FLAGS = [*QUIET, "--ignore-certificate-errors", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 KEPT = """([table, key]) => new Promise((done) => {
@@ -33,7 +37,9 @@ KEPT = """([table, key]) => new Promise((done) => {
 
 
 def trips(*overrides):
-    return load_simulation(None, ["data.preset=trips", *overrides], {"task": "choice"})
+    return load_simulation(
+        None, ["data.preset=trips", "participation.least_devices=3", *overrides], {"task": "choice"}
+    )
 
 
 @functools.cache
@@ -73,7 +79,9 @@ class PhoneFleet(LiveFleet):
 
     def submit_trips(self, *overrides, name="trips"):
         tags = ("phones", *{"kiosk"}.intersection(tag for one in self.client.devices() for tag in one.tags))
-        return self.client.submit(Plan(name=name, job=trips(*overrides).job(), tags=tags), trips_artifact()).id
+        return self.client.submit(
+            Plan(name=name, job=trips(*overrides).job(), tags=tags), trips_artifact()
+        ).id
 
     def state_of(self, name):
         return next((one.state for one in self.client.devices() if one.name == name), None)
@@ -96,9 +104,9 @@ class Agents:
 
             def receive(self, peer, message, now):
                 if type(message) is agents.stop_at:
-                    agents.stop_at = None
+                    agents.stop_at, go_on = None, agents.go_on
                     agents.stopped.set()
-                    agents.go_on.wait()
+                    go_on.wait()
                 return super().receive(peer, message, now)
 
         with line_devices(states, Kiosk):
@@ -108,9 +116,10 @@ class Agents:
                 self.go_on.set()
 
     def stop_at_next(self, kind):
+        """They go on, if they were stopped."""
+        earlier, self.go_on, self.stop_at = self.go_on, threading.Event(), kind
         self.stopped.clear()
-        self.go_on.clear()
-        self.stop_at = kind
+        earlier.set()
 
 
 @contextlib.contextmanager
@@ -131,16 +140,22 @@ class Phone:
         self.context = chromium.new_context(**SCREEN, **options)
         self.context.set_default_timeout(PATIENCE_MS)
         self.context.on("request", lambda request: self.asked.append(request.url))
-        self.context.on("weberror", lambda error: self.complaints.append(str(error.error)))
-        self.context.on("console", lambda said: "Failed to load" in said.text or self.complaints.append(said.text))
+        self.context.on(
+            "weberror", lambda error: self.complaints.append(error.error.stack or str(error.error))
+        )
+        self.context.on(
+            "console", lambda said: "Failed to load" in said.text or self.complaints.append(said.text)
+        )
 
     def __enter__(self):
         return self
 
     def __exit__(self, failure, *_):
         self.context.close()
-        assert self.complaints == []
-        assert failure or (self.asked and [url for url in self.asked if not url.startswith(f"{self.url}/")] == [])
+        assert not self.complaints, self.complaints
+        assert failure or (
+            self.asked and [url for url in self.asked if not url.startswith(f"{self.url}/")] == []
+        )
 
     def open(self, answer=None, path="/"):
         self.page = self.context.new_page()

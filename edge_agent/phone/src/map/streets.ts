@@ -41,23 +41,34 @@ export class Streets extends L.GridLayer {
   }
 
   protected createTile({ x, y, z }: L.Coords): HTMLElement {
-    const [canvas, scale, sharpness] = [document.createElement("canvas"), 2 ** z, Math.min(devicePixelRatio, 2)];
+    const [canvas, scale, sharpness] = [
+      document.createElement("canvas"),
+      2 ** z,
+      Math.min(devicePixelRatio, 2),
+    ];
     canvas.width = canvas.height = TILE * sharpness;
     const ink = canvas.getContext("2d")!;
     ink.scale(sharpness, sharpness);
     ink.lineJoin = "round";
-    const seen = L.bounds([(x * TILE) / scale, (y * TILE) / scale], [((x + 1) * TILE) / scale, ((y + 1) * TILE) / scale]).pad(0.1);
+    const seen = L.bounds(
+      [(x * TILE) / scale, (y * TILE) / scale],
+      [((x + 1) * TILE) / scale, ((y + 1) * TILE) / scale],
+    ).pad(0.1);
     const traced = this.layers.flatMap(([pen, shapes]) => {
       if (z < (pen.fromZoom ?? 0)) return [];
       const path = new Path2D();
-      for (const { rings } of shapes.filter(({ box }) => seen.intersects(box)))
+      for (const { rings } of shapes.filter(({ box }) => box.isValid() && seen.intersects(box)))
         for (const ring of rings)
           for (let at = 0; at < ring.length; at += 2)
             path[at ? "lineTo" : "moveTo"](ring[at] * scale - x * TILE, ring[at + 1] * scale - y * TILE);
       return [{ pen, path, width: (pen.width ?? 0) * 1.55 ** (z - 15) }];
     });
     const stroke = (path: Path2D, colour: string, width: number, dashes: number[] = []) => {
-      Object.assign(ink, { strokeStyle: colour, lineWidth: width, lineCap: dashes.length ? "butt" : "round" });
+      Object.assign(ink, {
+        strokeStyle: colour,
+        lineWidth: width,
+        lineCap: dashes.length ? "butt" : "round",
+      });
       ink.setLineDash(dashes);
       ink.stroke(path);
     };
@@ -73,5 +84,8 @@ export class Streets extends L.GridLayer {
 
 function shapeOf(encoded: string[]): Shape {
   const rings = encoded.map((line) => decodeLine(line).map((point) => CRS.latLngToPoint(L.latLng(point), 0)));
-  return { rings: rings.map((ring) => new Float64Array(ring.flatMap(({ x, y }) => [x, y]))), box: L.bounds(rings.flat()) };
+  return {
+    rings: rings.map((ring) => new Float64Array(ring.flatMap(({ x, y }) => [x, y]))),
+    box: L.bounds(rings.flat()),
+  };
 }

@@ -85,14 +85,21 @@ export class Engine {
   private async error(shared: Float32Array, choices: Choice[]): Promise<number> {
     const surprises = (await this.utilities(this.padded(shared), choices)).map((row, at) => {
       const top = Math.max(...row);
-      return top + Math.log(row.reduce((sum, value) => sum + Math.exp(value - top), 0)) - row[choices[at].chosen];
+      return (
+        top + Math.log(row.reduce((sum, value) => sum + Math.exp(value - top), 0)) - row[choices[at].chosen]
+      );
     });
     return surprises.reduce((sum, value) => sum + value) / surprises.length;
   }
 
   private async utilities(weights: Float32Array, rows: Row[]): Promise<number[][]> {
-    const [all, slots] = [await run(this.inferGraph, this.feeds(rows, [rows.length], 0), weights), this.layout.slots];
-    return rows.map(({ options }, at) => [...all.subarray(at * slots, at * slots + Math.min(options.length, slots))]);
+    const [all, slots] = [
+      await run(this.inferGraph, this.feeds(rows, [rows.length], 0), weights),
+      this.layout.slots,
+    ];
+    return rows.map(({ options }, at) => [
+      ...all.subarray(at * slots, at * slots + Math.min(options.length, slots)),
+    ]);
   }
 
   private feeds(rows: Row[], lead: number[], personal: number): Record<string, Tensor> {
@@ -108,7 +115,9 @@ export class Engine {
 
   private usable(choices: Choice[]): Choice[] {
     const { slots, alternatives } = this.layout;
-    return choices.filter(({ options, chosen }) => chosen < slots && alternatives.includes(options[chosen].mode));
+    return choices.filter(
+      ({ options, chosen }) => chosen < slots && alternatives.includes(options[chosen].mode),
+    );
   }
 
   private padded(shared: Float32Array): Float32Array {

@@ -22,7 +22,8 @@ export function figuresOf(option: { mode: string }): Figures {
 export function readLayout(manifestJson: Uint8Array): Layout | null {
   const { settings, spans, optimizer } = JSON.parse(new TextDecoder().decode(manifestJson));
   const layout = JSON.parse(settings.layout ?? "{}");
-  if (layout.preset !== "trips" || layout.format !== 1 || layout.traits?.length || optimizer !== "sgd") return null;
+  if (layout.preset !== "trips" || layout.format !== 1 || layout.traits?.length || optimizer !== "sgd")
+    return null;
   const count = (some: { shape: number[] }[]) =>
     some.reduce((sum, { shape }) => sum + shape.reduce((product, side) => product * side, 1), 0);
   const shared = count(spans.filter((span: { shared: boolean }) => span.shared));

@@ -44,7 +44,9 @@ export async function openModel(graphs: Graphs): Promise<Model | null> {
 }
 
 /** Takes up the model in service, and readies it. Whatever fails, the one that is held stays. */
-export async function refreshModel(): Promise<void> {
+export const refreshModel = (): Promise<void> => takeUpServed().catch(() => {});
+
+async function takeUpServed(): Promise<void> {
   const [held, served] = await Promise.all([store.read("model"), service.served()]);
   if (!served) return;
   const same = held?.served.graphs_sha256 === served.graphs_sha256;

@@ -22,10 +22,10 @@ const WORDS: Record<string, string[]> = {
   congestion: ["adds no traffic", "adds little traffic", "adds to traffic"],
 };
 const LIKED: Record<string, string> = {
-  walk: "you often walk",
-  bike: "you often cycle",
-  car: "you often drive",
-  transit: "you often take public transport",
+  walk: "you like walking",
+  bike: "you like cycling",
+  car: "you like driving",
+  transit: "you like public transport",
 };
 
 const descending = (scores: number[]) => scores.map((_, at) => at).sort((a, b) => scores[b] - scores[a]);
@@ -51,7 +51,11 @@ function reasonsFor(index: number, mode: string, { attributes, liking }: Apprais
     const isLeast = least.split(" ").includes("no") ? value === 0 : value === Math.min(...values);
     const words = isLeast ? least : value < mean ? less : more;
     const unusual = value > mean === effects[index] > 0; // the traveller likes more of it
-    return { words: unusual && value > mean ? `${words}, as you tend to choose` : words, effect: effects[index], unusual };
+    return {
+      words: unusual && value > mean ? `${words}, as you tend to choose` : words,
+      effect: effects[index],
+      unusual,
+    };
   });
   const told = reasons.filter(({ unusual, effect }) => !unusual || effect > 0);
   return liking[index] > 0 ? [...told, { words: LIKED[mode], effect: liking[index] }] : told;

@@ -17,7 +17,8 @@ export const budgetOf = (privacy: Privacy): number =>
 
 /** The epsilon at `delta` of releases whose rhos add up to `rho`. */
 export function epsilonFor(rho: number, delta: number): number {
-  const at = (order: number) => order * rho + (Math.log1p(-1 / order) - Math.log(delta * order) / (order - 1));
+  const at = (order: number) =>
+    order * rho + (Math.log1p(-1 / order) - Math.log(delta * order) / (order - 1));
   return rho === 0 ? 0 : Math.max(Math.min(...ORDERS.map(at)), 0) * ROUNDING;
 }
 

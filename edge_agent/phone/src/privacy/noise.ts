@@ -10,7 +10,7 @@ export function addNoise(values: Int32Array, sigma: number): void {
   while (!Number.isInteger(sigma * unit)) unit *= 2;
   const [top, bottom] = [BigInt(sigma * unit) ** 2n, BigInt(unit) ** 2n]; // the variance, exactly
   const scale = BigInt(Math.floor(sigma) + 1);
-  for (let at = 0; at < values.length; ) {
+  for (let at = 0; at < values.length;) {
     const candidate = laplace(scale);
     const miss = (candidate < 0n ? -candidate : candidate) * bottom * scale - top;
     if (decays(miss * miss, 2n * top * bottom * scale * scale)) values[at++] += Number(candidate);

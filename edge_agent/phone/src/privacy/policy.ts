@@ -34,16 +34,26 @@ export function objection(policy: Policy, { task, privacy }: Job): string | null
       `the job asks for epsilon ${budget === Infinity ? "inf" : budget}, but the device's policy allows ` +
       `${policy.lifetimeEpsilon} in its lifetime; lower privacy.epsilon`
     );
-  if (privacy.unit !== "device") return "the device's policy protects the whole device; set privacy.unit to device";
+  if (privacy.unit !== "device")
+    return "the device's policy protects the whole device; set privacy.unit to device";
   return null;
 }
 
 export function lifetimeEpsilon(accounts: Accounts): number {
-  return epsilonFor(Object.values(accounts).reduce((sum, rho) => sum + rho, 0), DELTA);
+  return epsilonFor(
+    Object.values(accounts).reduce((sum, rho) => sum + rho, 0),
+    DELTA,
+  );
 }
 
 /** The accounts after one more release, if both the job's budget and the traveller's allow it. */
-export function charged(accounts: Accounts, policy: Policy, job: string, privacy: Privacy, rho: number): Accounts {
+export function charged(
+  accounts: Accounts,
+  policy: Policy,
+  job: string,
+  privacy: Privacy,
+  rho: number,
+): Accounts {
   const after = { ...accounts, [job]: (accounts[job] ?? 0) + rho };
   // Written so that NaN is refused as well.
   if (!(epsilonFor(after[job], privacy.delta) <= budgetOf(privacy)))

@@ -3,7 +3,14 @@
 import { encode } from "@msgpack/msgpack";
 import { concatBytes } from "@noble/hashes/utils.js";
 import { Link } from "./link";
-import { type Bytes, type Incoming, type Outgoing, ProtocolError, decodeBatch, encodeBatch } from "./messages";
+import {
+  type Bytes,
+  type Incoming,
+  type Outgoing,
+  ProtocolError,
+  decodeBatch,
+  encodeBatch,
+} from "./messages";
 
 const WIRE_VERSION = 1;
 const SIGNATURE_BYTES = 64;
@@ -37,7 +44,9 @@ export class Endpoint {
     private readonly identity: Identity,
     private readonly machine: Machine,
   ) {
-    this.verifier = crypto.subtle.importKey("raw", identity.coordinatorKey.slice(), "Ed25519", false, ["verify"]);
+    this.verifier = crypto.subtle.importKey("raw", identity.coordinatorKey.slice(), "Ed25519", false, [
+      "verify",
+    ]);
   }
 
   async receive(frame: Bytes, now: number): Promise<void> {

@@ -102,7 +102,7 @@ export class Link {
 
   private assemble(): Bytes[] {
     const messages: Bytes[] = [];
-    for (let chunk; (chunk = this.early.get(this.received + 1)); ) {
+    for (let chunk; (chunk = this.early.get(this.received + 1));) {
       this.early.delete(++this.received);
       // Past the limit the rest is dropped, and what is left then fails to decode.
       if (this.partial.length * CHUNK_BYTES < MAX_MESSAGE_BYTES) this.partial.push(chunk.data);

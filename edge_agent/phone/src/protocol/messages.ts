@@ -78,13 +78,26 @@ const MAX_NEIGHBOURS = 254;
 const COUNT = 2 ** 32 - 1;
 
 export const say = {
-  accept: (job: number, version: number | null, served: number | null, leastCohort: number) =>
-    [2, job, true, version, served, leastCohort],
+  accept: (job: number, version: number | null, served: number | null, leastCohort: number) => [
+    2,
+    job,
+    true,
+    version,
+    served,
+    leastCohort,
+  ],
   decline: (job: number, reason: string) => [3, job, reason.slice(0, MAX_REASON)],
   ready: (job: number) => [7, job],
   volunteer: (job: number, keys: Keys, trial: number | null) => [9, job, keys, trial],
-  shares: (to: Ticket, sealed: Bytes[], digests: Bytes[], escrow: Bytes, pairDigests: Bytes) =>
-    [12, to.jobId, to.cohort, sealed, digests, escrow, pairDigests],
+  shares: (to: Ticket, sealed: Bytes[], digests: Bytes[], escrow: Bytes, pairDigests: Bytes) => [
+    12,
+    to.jobId,
+    to.cohort,
+    sealed,
+    digests,
+    escrow,
+    pairDigests,
+  ],
   upload: (to: Ticket, vector: Bytes, tallies: Bytes) => [14, to.jobId, to.cohort, vector, tallies],
   reveal: (to: Ticket, seed: Bytes, shares: Bytes[]) => [16, to.jobId, to.cohort, seed, shares],
   ballot: (job: number, trial: number, tallies: number[]) => [19, job, trial, tallies],

@@ -30,7 +30,8 @@ export function applyPatches(base: Float32Array | null, patches: Patch[], size: 
     if (!(bits >= 2 && bits <= 16) || data.length !== 2 * blocks + packedSize(size, bits))
       throw new ProtocolError("a patch of a wrong size");
     const upperHalves = unpack(data, 16, blocks);
-    if (upperHalves.some((half) => half >= INFINITE_SCALE)) throw new ProtocolError("a scale that is not finite");
+    if (upperHalves.some((half) => half >= INFINITE_SCALE))
+      throw new ProtocolError("a scale that is not finite");
     const scales = new Float32Array(upperHalves.map((half) => half << 16).buffer);
     const [codes, half] = [unpack(data.subarray(2 * blocks), bits, size), (2 ** bits - 1) / 2];
     for (let i = 0; i < size; i++)

@@ -45,7 +45,13 @@ export class Connection {
   private async run(): Promise<void> {
     const { fleet, name, signer } = this.identity;
     const password = btoa(String.fromCharCode(...(await prove(signer, `connect ${name}`))));
-    const options = { clientId: name, username: name, password, reconnectPeriod: 0, timerVariant: "native" } as const;
+    const options = {
+      clientId: name,
+      username: name,
+      password,
+      reconnectPeriod: 0,
+      timerVariant: "native",
+    } as const;
     const client = (this.client = mqtt.connect(`wss://${location.host}/mqtt`, options));
     client.on("connect", () =>
       client.subscribe(`${fleet}/down/${name}`, { qos: 1 }, (error) => {

@@ -26,7 +26,10 @@ export const encodeVote = (gain: number, terms: Terms): Integers => noised(new I
 /** Evenly spaced weights, which move along with each turn. */
 export function prune(update: Float32Array, { count, turn }: Terms): Float64Array {
   const offset = Number((BigInt(turn) * BigInt(count)) % BigInt(update.length));
-  return Float64Array.from({ length: count }, (_, at) => update[Math.floor((at * update.length + offset) / count)]);
+  return Float64Array.from(
+    { length: count },
+    (_, at) => update[Math.floor((at * update.length + offset) / count)],
+  );
 }
 
 /** Unbiased rounding, drawn again until the norm is within what the ledger is charged for. */

@@ -1,6 +1,7 @@
 // Keeps the phone in the fleet's rounds for as long as the traveller, the battery and the network allow.
 
 import { openModel, refreshModel } from "../model/model";
+import { type Charge, Overdrawn } from "../privacy/policy";
 import type { Offer } from "../protocol/messages";
 import { Refusal, service } from "../service";
 import * as store from "../store";
@@ -64,7 +65,11 @@ export class Helping {
     const [identity, { Connection }] = await Promise.all([join(code), import("./connection")]);
     const policy = { leastCohort: LEAST_COHORT, lifetimeEpsilon };
     let [open, over, serving] = [true, false, ""];
-    const around = { policy, charge: ledgerFor(identity, policy), gate: () => open, wake: () => connection.step() };
+    const charge: Charge = async (...release) => {
+      if (terms !== this.terms()) throw new Overdrawn("the traveller has changed what the phone may do");
+      await ledgerFor(identity, policy)(...release);
+    };
+    const around = { policy, charge, gate: () => open, wake: () => connection.step() };
     const device = new Device(load, around);
     const connection = new Connection(identity, device);
     const ended = connection.over.finally(() => (over = true));
@@ -74,7 +79,7 @@ export class Helping {
       // A sum that has begun is seen through, unless the traveller has said otherwise.
       if (terms !== this.terms() || (!open && !jobs.some((job) => job.seated))) connection.close();
       const versions = jobs.map((job) => job.served?.number).join();
-      if (versions !== serving) void refreshModel().catch(() => {});
+      if (versions !== serving) void refreshModel();
       serving = versions;
       this.show(activityOf(device));
     }
@@ -109,8 +114,11 @@ function activityOf(device: Device): Activity {
 }
 
 function refusal(error: unknown): Activity {
-  if (error instanceof Refusal) return { state: error.status === 401 ? "code" : "refused", reason: error.message };
+  if (error instanceof Refusal)
+    return { state: error.status === 401 ? "code" : "refused", reason: error.message };
   const unable = error instanceof DOMException && error.name === "NotSupportedError";
-  const reason = unable ? "This browser is too old to help. Update it." : "Something went wrong. It will try again.";
+  const reason = unable
+    ? "This browser is too old to help. Update it."
+    : "Something went wrong. It will try again.";
   return { state: "refused", reason };
 }

@@ -14,7 +14,11 @@ export async function join(code: string | null): Promise<Identity> {
   const fresh = (await crypto.subtle.generateKey("Ed25519", false, ["sign", "verify"])) as CryptoKeyPair;
   const keys = (await store.read("keys")) ?? (await store.change("keys", (held) => held ?? fresh));
   const publicKey = new Uint8Array(await crypto.subtle.exportKey("raw", keys.publicKey));
-  const { fleet, name, coordinator_key } = await service.join(publicKey, await prove(keys.privateKey, "join"), code);
+  const { fleet, name, coordinator_key } = await service.join(
+    publicKey,
+    await prove(keys.privateKey, "join"),
+    code,
+  );
   if (name !== (await store.read("name"))) await store.change("name", () => name);
   const coordinatorKey = Uint8Array.from(atob(coordinator_key), (letter) => letter.charCodeAt(0));
   return { fleet, name, signer: keys.privateKey, coordinatorKey };

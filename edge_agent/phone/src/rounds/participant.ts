@@ -3,7 +3,18 @@
 import { equalBytes } from "@noble/curves/utils.js";
 import { releaseRho } from "../privacy/accountant";
 import { type Charge, Overdrawn, type Policy, cohortObjection } from "../privacy/policy";
-import type { Abandon, Incoming, Job, Offer, Outgoing, Relay, Terms, Ticket, Trial, Unmask } from "../protocol/messages";
+import type {
+  Abandon,
+  Incoming,
+  Job,
+  Offer,
+  Outgoing,
+  Relay,
+  Terms,
+  Ticket,
+  Trial,
+  Unmask,
+} from "../protocol/messages";
 import { ProtocolError, say } from "../protocol/messages";
 import { applyPatches } from "../protocol/packing";
 import { Member } from "../sum/member";
@@ -83,7 +94,7 @@ export class Participant {
   tick(now: number): Promise<Outgoing[]> {
     return this.withinBudget(async () => {
       const replies: Outgoing[] = [];
-      for (let next; (next = this.done.shift()); ) replies.push(...(await next()));
+      for (let next; (next = this.done.shift());) replies.push(...(await next()));
       for (const [trial, seat] of this.seats) if (now > seat.expiresAt) this.leave(trial);
       if (this.enrolled && !this.asked && !this.finished && this.around.gate()) {
         this.asked = true;
@@ -97,7 +108,10 @@ export class Participant {
     const { replica, served, learner } = this;
     if (message.kind === "model" && (message.base === null || message.base === replica?.number)) {
       const base = message.base === null ? null : replica!.weights;
-      this.replica = { number: message.version, weights: applyPatches(base, message.patches, learner.shared) };
+      this.replica = {
+        number: message.version,
+        weights: applyPatches(base, message.patches, learner.shared),
+      };
     } else if (message.kind === "serve") {
       const weights = message.snapshot
         ? applyPatches(null, [message.snapshot], learner.shared)
@@ -110,7 +124,9 @@ export class Participant {
       );
     } else if (message.kind === "trial" && replica && served) {
       this.candidate = replica;
-      this.start(learner.vote(replica.weights, served.weights), (gain) => this.vote(message, replica.number, gain));
+      this.start(learner.vote(replica.weights, served.weights), (gain) =>
+        this.vote(message, replica.number, gain),
+      );
     } else if (message.kind === "rest") this.leave(message.trial);
     else if (message.kind === "ticket") return this.takeSeat(message, now);
     else if ("cohort" in message) return this.answer(message);

@@ -96,6 +96,8 @@ export class Member {
 
   /** A pair's key seals one message each way. */
   private nonce(dealer: number): Bytes {
-    return concatBytes(...[this.ticket.jobId, this.ticket.cohort, dealer].map((one) => numberToBytesBE(one, 8)));
+    return concatBytes(
+      ...[this.ticket.jobId, this.ticket.cohort, dealer].map((one) => numberToBytesBE(one, 8)),
+    );
   }
 }

@@ -14,7 +14,14 @@ import { Welcome } from "./Welcome";
 
 type View = { privacy?: true; open?: number };
 
-const DEFAULTS = { learn: false, help: false, onlyCharging: false, onMobileData: false, lifetimeEpsilon: 16, code: null };
+const DEFAULTS = {
+  learn: false,
+  help: false,
+  onlyCharging: false,
+  onMobileData: false,
+  lifetimeEpsilon: 16,
+  code: null,
+};
 
 /** `code` came with the link. */
 export function App({ first, code }: { first: Held; code: string | null }) {
@@ -31,7 +38,11 @@ export function App({ first, code }: { first: Held; code: string | null }) {
     store
       .change("settings", (kept) => ({ ...DEFAULTS, ...kept, ...some }))
       .catch(() => setProblem("That could not be saved. Check that the phone has room."));
-  const findCity = () => service.city().then((found) => (setCity(found), setProblem("")), (error) => setProblem(error.message));
+  const findCity = () =>
+    service.city().then(
+      (found) => (setCity(found), setProblem("")),
+      (error) => setProblem(error.message),
+    );
 
   useEffect(() => {
     const refresh = (now: Held) => ((allowed.current = now.settings), setHeld(now));
@@ -44,7 +55,7 @@ export function App({ first, code }: { first: Held; code: string | null }) {
 
   useEffect(() => {
     if (!settings) return;
-    void refreshModel().catch(() => {});
+    void refreshModel();
     void navigator.serviceWorker?.register("/offline.js").catch(() => {});
     if (settings.learn) void navigator.storage?.persist?.();
   }, [Boolean(settings)]);
@@ -77,22 +88,44 @@ export function App({ first, code }: { first: Held; code: string | null }) {
         {settings && !view.privacy && (
           <button class="pill" onClick={() => go({ ...view, privacy: true })}>
             <Icon name="shield" /> Privacy
-            {["code", "unknown"].includes(activity.state) && <span class="dot" role="img" aria-label="needs your answer" />}
+            {["code", "unknown"].includes(activity.state) && (
+              <span class="dot" role="img" aria-label="needs your answer" />
+            )}
           </button>
         )}
       </header>
       <div role="alert">
         {problem && (
           <p class="problem">
-            {problem} {!city && <button class="link" onClick={findCity}>Try again</button>}
+            {problem}{" "}
+            {!city && (
+              <button class="link" onClick={findCity}>
+                Try again
+              </button>
+            )}
           </p>
         )}
       </div>
       {!settings && <Welcome onAnswer={(learn, help) => save({ learn, help, code })} />}
       {settings && view.privacy && (
-        <Privacy held={held} settings={settings} activity={activity} onChange={save} onVouch={() => (helping.vouched = true)} onErase={erase} />
+        <Privacy
+          held={held}
+          settings={settings}
+          activity={activity}
+          onChange={save}
+          onVouch={() => (helping.vouched = true)}
+          onErase={erase}
+        />
       )}
-      {settings && city && <Planner city={city} held={held} open={view.open ?? null} hidden={Boolean(view.privacy)} onOpen={(open) => go({ open })} />}
+      {settings && city && (
+        <Planner
+          city={city}
+          held={held}
+          open={view.open ?? null}
+          hidden={Boolean(view.privacy)}
+          onOpen={(open) => go({ open })}
+        />
+      )}
     </>
   );
 }

@@ -3,7 +3,18 @@
 import type { Ranked } from "../model/ranking";
 import type { Option, Plan } from "../service";
 import { Icon } from "./Icon";
-import { clock, colourOf, counted, distance, duration, modeName, money, secondsOf, sentence, titleOf } from "./words";
+import {
+  clock,
+  colourOf,
+  counted,
+  distance,
+  modeName,
+  money,
+  secondsOf,
+  sentence,
+  titleOf,
+  tripTime,
+} from "./words";
 
 export function Legs({ option }: { option: Option }) {
   const legs = option.legs.filter((leg) => leg.route || option.legs.length === 1 || secondsOf(leg) >= 60);
@@ -12,7 +23,10 @@ export function Legs({ option }: { option: Option }) {
       {legs.map((leg, at) => (
         <>
           {at > 0 && <Icon name="next" />}
-          <span class={leg.mode === "walk" && legs.length > 1 ? "leg" : "leg ride"} style={{ "--line": colourOf(leg) }}>
+          <span
+            class={leg.mode === "walk" && legs.length > 1 ? "leg" : "leg ride"}
+            style={{ "--line": colourOf(leg) }}
+          >
             <Icon name={leg.mode} />
             {leg.route?.name ?? (legs.length > 1 ? Math.round(secondsOf(leg) / 60) : modeName(leg.mode))}
           </span>
@@ -49,10 +63,11 @@ interface Props {
   plan: Plan;
   ranking: Ranked[];
   basis: string;
+  credit: string;
   onOpen(index: number): void;
 }
 
-export function Options({ plan, ranking, basis, onOpen }: Props) {
+export function Options({ plan, ranking, basis, credit, onOpen }: Props) {
   return (
     <>
       <div class="caption">
@@ -64,10 +79,14 @@ export function Options({ plan, ranking, basis, onOpen }: Props) {
           const option = plan.options[ranked.index];
           return (
             <li key={ranked.index}>
-              <button id={`option-${ranked.index}`} class={place ? "option" : "option first"} onClick={() => onOpen(ranked.index)}>
+              <button
+                id={`option-${ranked.index}`}
+                class={place ? "option" : "option first"}
+                onClick={() => onOpen(ranked.index)}
+              >
                 <span class="unseen">{titleOf(option)}, </span>
                 <Legs option={option} />
-                <b class="duration">{duration(option.duration_s)}</b>
+                <b class="duration">{tripTime(option)}</b>
                 <span class="facts">{facts(option, plan.currency)}</span>
                 <Reason ranked={ranked} />
                 {ranked.raised && <span class="badge">Moved up by your choices</span>}
@@ -76,7 +95,7 @@ export function Options({ plan, ranking, basis, onOpen }: Props) {
           );
         })}
       </ol>
-      {plan.notes.map((note) => (
+      {[...plan.notes, credit].map((note) => (
         <p class="quiet note">{note}</p>
       ))}
     </>

@@ -74,7 +74,13 @@ export function PlaceField({ id, label, hint, place, onPlace, onProblem }: Props
         onBlur={() => setFocused(false)}
         onKeyDown={onKeyDown}
       />
-      <ul id={`${id}-places`} class="places" role="listbox" aria-label={`${label}: suggestions`} hidden={!shown.length}>
+      <ul
+        id={`${id}-places`}
+        class="places"
+        role="listbox"
+        aria-label={`${label}: suggestions`}
+        hidden={!shown.length}
+      >
         {shown.map((one, at) => (
           <li
             id={`${id}-${at}`}
@@ -91,7 +97,11 @@ export function PlaceField({ id, label, hint, place, onPlace, onProblem }: Props
         ))}
       </ul>
       <p role="status" class={focused && found?.length === 0 ? "places nothing" : "unseen"}>
-        {focused && found && (found.length ? counted(found.length, "suggestion") : "No such place. Try another spelling, or tap the map.")}
+        {focused &&
+          found &&
+          (found.length
+            ? counted(found.length, "suggestion")
+            : "No such place. Try another spelling, or tap the map.")}
       </p>
     </div>
   );

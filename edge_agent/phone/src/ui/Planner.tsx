@@ -3,6 +3,7 @@
 import { useEffect, useRef, useState } from "preact/hooks";
 import { MapView } from "../map/MapView";
 import { figuresOf } from "../model/layout";
+import { refreshModel } from "../model/model";
 import { type City, type Place, type Plan, type Point, service } from "../service";
 import * as store from "../store";
 import { Feedback } from "./Feedback";
@@ -10,6 +11,7 @@ import { Options } from "./Options";
 import { Route } from "./Route";
 import { type Query, Search } from "./Search";
 import { type Held, useRanking } from "./state";
+import { day } from "./words";
 
 /** A plan and its ends. One plan gives one choice, however often the traveller changes their mind. */
 type Found = { origin: Place; destination: Place; plan: Plan; chosen?: number; choice?: number };
@@ -44,11 +46,12 @@ export function Planner({ city, held, open, hidden, onOpen }: Props) {
     setFound(null);
     setProblem("");
     setThanks("");
-    if (origin && destination)
-      service.plan(origin, destination, depart ?? undefined).then(
-        (plan) => wanted && setFound({ origin, destination, plan }),
-        (error) => wanted && setProblem(error.message),
-      );
+    if (!origin || !destination) return;
+    void refreshModel();
+    service.plan(origin, destination, depart ?? undefined).then(
+      (plan) => wanted && setFound({ origin, destination, plan }),
+      (error) => wanted && setProblem(error.message),
+    );
     return () => void (wanted = false);
   }, [query]);
 
@@ -66,7 +69,9 @@ export function Planner({ city, held, open, hidden, onOpen }: Props) {
     saving.current = true;
     try {
       const record = { options: trip.plan.options.map(figuresOf), chosen };
-      const choice = held.settings?.learn ? await store.addChoice(record, { ...trip, chosen }, trip.choice) : undefined;
+      const choice = held.settings?.learn
+        ? await store.addChoice(record, { ...trip, chosen }, trip.choice)
+        : undefined;
       setFound((now) => (now?.plan === trip.plan ? { ...now, chosen, choice } : now));
     } catch {
       setProblem(NOT_SAVED);
@@ -93,12 +98,23 @@ export function Planner({ city, held, open, hidden, onOpen }: Props) {
   return (
     <main class={route ? "planner following" : "planner"} hidden={hidden}>
       <Search city={city} query={query} onChange={change} onProblem={setProblem} />
-      <MapView city={city} origin={shown?.origin ?? origin} destination={shown?.destination ?? destination} option={route ?? best} onTap={tap} />
+      <MapView
+        city={city}
+        origin={shown?.origin ?? origin}
+        destination={shown?.destination ?? destination}
+        option={route ?? best}
+        onTap={tap}
+      />
       <section class="sheet" aria-label="Trip" key={route ? "route" : "list"}>
         <div role="alert">
           {problem && (
             <p class="problem">
-              {problem} {asked && !found && <button class="link" onClick={() => change({})}>Try again</button>}
+              {problem}{" "}
+              {asked && !found && (
+                <button class="link" onClick={() => change({})}>
+                  Try again
+                </button>
+              )}
             </p>
           )}
         </div>
@@ -116,16 +132,31 @@ export function Planner({ city, held, open, hidden, onOpen }: Props) {
             onChoose={() => choose(shown, open!)}
           />
         ) : found && ranking ? (
-          <Options plan={found.plan} ranking={ranking} basis={basis} onOpen={onOpen} />
+          <Options
+            plan={found.plan}
+            ranking={ranking}
+            basis={basis}
+            credit={city.attribution}
+            onOpen={onOpen}
+          />
         ) : asked ? (
           !problem && <p class="busy">Finding routes…</p>
         ) : held.trip ? (
-          <Feedback trip={held.trip} onShow={() => onOpen(held.trip!.chosen)} onAnswer={(chosen) => answer(held.trip!, chosen)} />
+          <Feedback
+            trip={held.trip}
+            onShow={() => onOpen(held.trip!.chosen)}
+            onAnswer={(chosen) => answer(held.trip!, chosen)}
+          />
         ) : (
           <div class="prompt">
             <h2>{origin ? "Where are you going?" : "Where do you start?"}</h2>
             <p class="quiet">Search above, or tap the map.</p>
-            {!timetabled && <p class="quiet">The timetables run from {city.first_day} to {city.last_day}, so a day within them is set.</p>}
+            {!timetabled && city.first_day && city.last_day && (
+              <p class="quiet">
+                The timetables run from {day(city.first_day)} to {day(city.last_day)}, so a day within them is
+                set.
+              </p>
+            )}
           </div>
         )}
       </section>

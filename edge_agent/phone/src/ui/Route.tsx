@@ -5,7 +5,18 @@ import type { Leg, Option, Place } from "../service";
 import { Heading } from "./Heading";
 import { Icon } from "./Icon";
 import { Reason } from "./Options";
-import { clock, colourOf, counted, distance, duration, modeName, money, secondsOf, titleOf } from "./words";
+import {
+  clock,
+  colourOf,
+  counted,
+  distance,
+  duration,
+  modeName,
+  money,
+  secondsOf,
+  titleOf,
+  tripTime,
+} from "./words";
 
 interface Props {
   option: Option;
@@ -20,9 +31,11 @@ interface Props {
 
 export function Route({ option, ranked, currency, origin, destination, chosen, learning, onChoose }: Props) {
   const figures = [
-    ["Time", duration(option.duration_s)],
+    ["Time", tripTime(option)],
     ["Cost", money(option.cost, currency)],
-    option.mode === "transit" ? ["On foot", distance(option.walk_m)] : ["Distance", distance(option.distance_m)],
+    option.mode === "transit"
+      ? ["On foot", distance(option.walk_m)]
+      : ["Distance", distance(option.distance_m)],
     option.wait_s >= 60 && ["Waiting", duration(option.wait_s)],
     option.congestion_cost >= 0.005 && ["Cost to others", money(option.congestion_cost, currency)],
   ].filter((figure) => figure !== false);
@@ -54,7 +67,10 @@ export function Route({ option, ranked, currency, origin, destination, chosen, l
           {chosen && <Icon name="check" />} {chosen ? "You are going this way" : "Go this way"}
         </button>
         <p role="status" class="quiet">
-          {chosen && (learning ? "Saved on this phone only. Your ranking has learned from it." : "Not saved, as learning is off.")}
+          {chosen &&
+            (learning
+              ? "Saved on this phone only. Your ranking has learned from it."
+              : "Not saved, as learning is off.")}
         </p>
       </div>
     </div>
@@ -63,8 +79,15 @@ export function Route({ option, ranked, currency, origin, destination, chosen, l
 
 function Step({ leg, from }: { leg: Leg; from: string }) {
   const { route, stops, streets, delay_s } = leg;
-  const late = delay_s === null ? "" : Math.abs(delay_s) < 60 ? ", on time" : `, ${duration(Math.abs(delay_s))} ${delay_s > 0 ? "late" : "early"}`;
-  const within = route ? stops.map((stop) => stop.name) : streets.map((one) => `${one.name || "Path"}, ${distance(one.distance_m)}`);
+  const late =
+    delay_s === null
+      ? ""
+      : Math.abs(delay_s) < 60
+        ? ", on time"
+        : `, ${duration(Math.abs(delay_s))} ${delay_s > 0 ? "late" : "early"}`;
+  const within = route
+    ? stops.map((stop) => stop.name)
+    : streets.map((one) => `${one.name || "Path"}, ${distance(one.distance_m)}`);
   const length = `${route ? counted(stops.length + 1, "stop") : distance(leg.distance_m)}, ${duration(secondsOf(leg))}${late}`;
   return (
     <li class={leg.mode} style={{ "--line": colourOf(leg) }}>
@@ -72,7 +95,8 @@ function Step({ leg, from }: { leg: Leg; from: string }) {
       <div>
         <b>{from}</b>
         <p>
-          <Icon name={leg.mode} /> {modeName(leg.mode)} {route?.name} {route?.headsign ? `towards ${route.headsign}` : route?.long_name}
+          <Icon name={leg.mode} /> {modeName(leg.mode)} {route?.name}{" "}
+          {route?.headsign ? `towards ${route.headsign}` : route?.long_name}
         </p>
         {within.length ? (
           <details>

@@ -1,6 +1,6 @@
 // Where from, where to, and when.
 
-import { type City, type Place, type Point } from "../service";
+import type { City, Place, Point } from "../service";
 import { Icon } from "./Icon";
 import { PlaceField } from "./PlaceField";
 
@@ -27,12 +27,31 @@ export function Search({ city, query: { origin, destination, depart }, onChange,
     );
   return (
     <form class="search" role="search" onSubmit={(event) => event.preventDefault()}>
-      <PlaceField id="from" label="From" hint="Street, stop or place" place={origin} onPlace={(place) => onChange({ origin: place })} onProblem={onProblem} />
+      <PlaceField
+        id="from"
+        label="From"
+        hint="Street, stop or place"
+        place={origin}
+        onPlace={(place) => onChange({ origin: place })}
+        onProblem={onProblem}
+      />
       <button type="button" class="round" aria-label="Start from my location" onClick={locate}>
         <Icon name="locate" />
       </button>
-      <PlaceField id="to" label="To" hint="Where to?" place={destination} onPlace={(place) => onChange({ destination: place })} onProblem={onProblem} />
-      <button type="button" class="round" aria-label="Swap start and destination" onClick={() => onChange({ origin: destination, destination: origin })}>
+      <PlaceField
+        id="to"
+        label="To"
+        hint="Where to?"
+        place={destination}
+        onPlace={(place) => onChange({ destination: place })}
+        onProblem={onProblem}
+      />
+      <button
+        type="button"
+        class="round"
+        aria-label="Swap start and destination"
+        onClick={() => onChange({ origin: destination, destination: origin })}
+      >
         <Icon name="swap" />
       </button>
       <div class="when">
@@ -40,7 +59,9 @@ export function Search({ city, query: { origin, destination, depart }, onChange,
         <select
           aria-label="When"
           value={depart === null ? "now" : "at"}
-          onChange={({ currentTarget }) => onChange({ depart: currentTarget.value === "now" ? null : city.default_depart.slice(0, 16) })}
+          onChange={({ currentTarget }) =>
+            onChange({ depart: currentTarget.value === "now" ? null : city.default_depart.slice(0, 16) })
+          }
         >
           <option value="now">Leave now</option>
           <option value="at">Leave at</option>

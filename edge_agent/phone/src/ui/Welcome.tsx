@@ -9,21 +9,22 @@ export function Promises() {
       <li>
         <Icon name="pin" />
         <p>
-          <b>The service finds your routes.</b> It is sent what you search for, your start, destination and time. It
-          keeps none of them.
+          <b>The service finds your routes.</b> It is sent what you search for, your start, destination and
+          time. It keeps none of them.
         </p>
       </li>
       <li>
         <Icon name="phone" />
         <p>
-          <b>Your choices stay on this phone.</b> It learns what matters to you, and puts the routes in your order.
+          <b>Your choices stay on this phone.</b> It learns what matters to you, and puts the routes in your
+          order.
         </p>
       </li>
       <li>
         <Icon name="people" />
         <p>
-          <b>You can help improve it for everyone.</b> Your phone then sends scrambled numbers with noise added, which
-          can be read only as a group's total. The service sees when your phone takes part.
+          <b>You can help improve it for everyone.</b> Your phone then sends scrambled numbers with noise
+          added, which can be read only as a group's total. The service sees when your phone takes part.
         </p>
       </li>
     </ul>

@@ -20,7 +20,12 @@ export interface Held {
 }
 
 export async function readHeld(): Promise<Held> {
-  const reads = [store.read("settings"), store.read("trip"), store.read("ledger"), store.read("model")] as const;
+  const reads = [
+    store.read("settings"),
+    store.read("trip"),
+    store.read("ledger"),
+    store.read("model"),
+  ] as const;
   const [settings, trip, ledger, model, choices] = await Promise.all([...reads, store.choices()]);
   const basis = JSON.stringify([settings?.learn, model?.served.job, model?.served.version, choices]);
   const spent = { epsilon: lifetimeEpsilon(ledger?.accounts ?? {}), uploads: ledger?.uploads ?? 0 };
@@ -34,11 +39,16 @@ export function useRanking(plan: Plan | null, held: Held): { ranking: Ranked[] |
     if (!plan) return;
     let wanted = true;
     const personal = Boolean(held.settings?.learn && held.choices);
-    const basis = personal ? `Ranked from your ${counted(held.choices, "choice")}` : "Ranked for a typical traveller";
-    const plainly = () => wanted && setDone({ plan, ranking: rank(plan.options, null), basis: "Earliest arrival first" });
+    const basis = personal
+      ? `Ranked from your ${counted(held.choices, "choice")}`
+      : "Ranked for a typical traveller";
+    const plainly = () =>
+      wanted && setDone({ plan, ranking: rank(plan.options, null), basis: "Earliest arrival first" });
     const timer = setTimeout(plainly, MODEL_MS);
     appraise(plan.options, personal)
-      .then((appraisal) => (appraisal && wanted ? setDone({ plan, ranking: rank(plan.options, appraisal), basis }) : plainly()))
+      .then((appraisal) =>
+        appraisal && wanted ? setDone({ plan, ranking: rank(plan.options, appraisal), basis }) : plainly(),
+      )
       .catch(plainly)
       .finally(() => clearTimeout(timer));
     return () => void (wanted = false);

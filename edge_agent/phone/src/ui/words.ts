@@ -27,11 +27,22 @@ export function colourOf(leg: Leg): string {
 /** On the city's clock, whatever zone the phone is set to. */
 export const clock = (iso: string) => iso.slice(11, 16);
 
+const minuteOf = (iso: string) => Math.floor(Date.parse(iso) / 60_000);
+
+/** In whole minutes of the clock, so that it agrees with the two times beside it. */
+export const tripTime = (option: Option) =>
+  duration(60 * (minuteOf(option.arrive) - minuteOf(option.depart)));
+
+export const day = (iso: string) =>
+  new Date(iso).toLocaleDateString("en-GB", { dateStyle: "long", timeZone: "UTC" });
+
 export const secondsOf = (leg: Leg) => (Date.parse(leg.arrive) - Date.parse(leg.depart)) / 1000;
 
 export function duration(seconds: number): string {
   const minutes = Math.max(Math.round(seconds / 60), 1);
-  return minutes < 60 ? `${minutes} min` : `${Math.floor(minutes / 60)} h${minutes % 60 ? ` ${minutes % 60} min` : ""}`;
+  return minutes < 60
+    ? `${minutes} min`
+    : `${Math.floor(minutes / 60)} h${minutes % 60 ? ` ${minutes % 60} min` : ""}`;
 }
 
 export const distance = (metres: number) =>
