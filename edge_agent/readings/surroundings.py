@@ -36,7 +36,7 @@ class Request(msgspec.Struct, frozen=True):
 
     @property
     def seconds(self) -> Indices:
-        return (np.array(self.days)[:, None] * DAY_S + np.arange(0, DAY_S, self.step_s)).ravel()
+        return np.ravel(np.array(self.days)[:, None] * DAY_S + np.arange(0, DAY_S, self.step_s))
 
 
 class Found(msgspec.Struct, frozen=True):

@@ -86,6 +86,7 @@ def measure(series: Series, graph: Floats | None, devices: int) -> dict[str, flo
     for member in np.unique(np.linspace(0, devices - 1, NEIGHBOURS).astype(int)):
         own, heard = columns[member], mixers[member].heard
         assert heard is not None
+        areas = heard.means.shape[1]
         victims = np.setdiff1d(np.arange(len(series.sensors)), own)
         truth, known = values[:, victims], average[:, victims]
         guesses = {"time-of-day average": known}
@@ -98,7 +99,7 @@ def measure(series: Series, graph: Floats | None, devices: int) -> dict[str, flo
             guesses[f"knows the history, {seeing}"] = from_history(seen, seen_usual, truth, known, split)
         errors.append({name: np.abs(guess - truth)[test].mean() for name, guess in guesses.items()})
     means = {name: float(np.mean([one[name] for one in errors])) for name in errors[0]}
-    return {"areas": heard.means.shape[1], **means}
+    return {"areas": areas, **means}
 
 
 def main() -> None:

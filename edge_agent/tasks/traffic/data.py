@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from edge_agent.intake.series import Series
 from edge_agent.tasks.task import Predict, Score
@@ -95,7 +96,10 @@ class TrafficData:
 
     def inputs(self, sensors: Indices, origins: Indices) -> Batch:
         """What the model is fed: the features, and whatever else its manifest asks for."""
-        inputs = {"features": self._features.rows(sensors, origins), "sensor": sensors}
+        inputs: dict[str, NDArray[Any]] = {
+            "features": self._features.rows(sensors, origins),
+            "sensor": sensors,
+        }
         last = self._features.last(sensors, origins)
         if self._context:
             inputs["context"] = self._context.rows(sensors, origins, last)

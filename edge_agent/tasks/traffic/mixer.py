@@ -142,7 +142,7 @@ class Mixer:
             kept = (self.heard.seconds >= steps[0] * series.step_s) & (self.heard.seconds < seconds[0])
             seconds = np.concatenate([self.heard.seconds[kept], seconds])
             means = np.concatenate([self.heard.means[kept], means])
-        self.seating, self.heard, self._next = seating, Heard(seconds, means), end
+        self.seating, self.heard, self._next = seating, Heard(seconds, np.asarray(means, np.float32)), end
 
 
 def _readings(series: Series, steps: Indices, level: Floats, start: int, end: int) -> Floats:
@@ -159,7 +159,7 @@ def _total(meeting: Sums, values: Floats, each: float, most: int) -> Floats:
 
 def _seat(meeting: Sums, history: Floats, alive: Flags, most: int, seed: int) -> tuple[Floats, Floats]:
     """This device's seats, and the others' count in each area. No area is summed over fewer than three devices."""
-    sensors = _total(meeting, np.float32([alive.sum()]), 1, most)[0]
+    sensors = _total(meeting, np.array([alive.sum()], np.float32), 1, most)[0]
     areas = int(np.clip(np.round(sensors) // SENSORS_PER_AREA, 1, MOST_AREAS))
     alike, own = np.random.default_rng(seed), np.random.default_rng([seed, meeting.seat])
     wishes = own.integers(areas, size=len(alive))

@@ -193,7 +193,7 @@ def _error_sums(forecast: Floats, truth: Floats) -> tuple[float, ...]:
     size = np.abs(truth[known], dtype=np.float64)
     error = np.abs(forecast[known].astype(np.float64) - truth[known])
     relative = error[size > 0] / size[size > 0]
-    return len(error), error.sum(), error @ error, len(relative), relative.sum()
+    return len(error), error.sum(), float(error @ error), len(relative), relative.sum()
 
 
 def _event_counts(forecast: Floats, truth: Floats, congestion: Events) -> tuple[int, ...]:
