@@ -3,7 +3,8 @@ import json
 import pandas as pd
 import pytest
 
-from tests.commuters import Commuters, settings_with
+from tests.commuters import STATED, Commuters, settings_with
+from tests.live import WAYSIDE, LiveFleet, free_ports, wait_for
 from wayside import load_simulation, simulate
 
 
@@ -25,6 +26,38 @@ def test_a_report_gives_estimates_in_the_files_units(tmp_path):
     rows = pd.read_csv(tmp_path / "p.csv")
     assert (rows.filter(like="p_").idxmax(axis=1) == "p_" + rows.predicted).all()
     assert (rows.p_car == 0).sum() >= (~truth.offered[:, 1]).sum() > 0
+
+
+@pytest.mark.slow
+def test_a_live_fleet_shows_its_estimates_and_ranks_on_the_device(tmp_path):
+    truth = Commuters(4, 60)
+    table = pd.read_csv(truth.write(tmp_path / "all.csv"))
+    described = [word for setting in STATED for word in ("--set", setting)]
+    (tmp_path / "roomy.toml").write_text('name = "roomy"\narchitecture = "x86_64"\n[cpu]\nbusy_share = 1\n')
+    with LiveFleet(tmp_path) as fleet:
+        for name, people, port in zip(("d0", "d1", "d2"), ([0], [1], [2, 3]), free_ports(3), strict=True):
+            table[table.id.isin(people)].to_csv(tmp_path / f"{name}.csv", index=False)
+            words = ["agent", "run", "--state", fleet.enrol(name), "--task", "choice", *described]
+            words += ["--data", tmp_path / f"{name}.csv", "--set", f"http.port={port}"]
+            fleet.spawn(name, [*WAYSIDE, *map(str, words), "--profile", tmp_path / "roomy.toml"])
+        wait_for(lambda: all(fleet.client.device(name).heard_at for name in ("d0", "d1", "d2")))
+        done = fleet.wayside(
+            "job", "submit", "--task", "choice", *described, "--set", "privacy.epsilon=inf", "--wait"
+        )
+        assert done.returncode == 0, done.stderr
+        found = [one.estimate for one in fleet.client.job(1).estimates.values()]
+        assert found == pytest.approx(truth.maximum(), abs=1e-3)
+        assert f"{found[2]:.4f}" in fleet.wayside("job", "status", "1").stdout
+
+        def ranked(device, **question):
+            options = [{"alternative": "car", "time": 60, "cost": 3}, {"alternative": "bike", "time": 10}]
+            asked = fleet.wayside(
+                "predict", json.dumps({"options": options, **question}), "--state", tmp_path / device
+            )
+            return json.loads(asked.stdout)
+
+        assert wait_for(lambda: (answer := ranked("d0"))["model"]["version"] and answer)["ranking"] == [1, 0]
+        assert ranked("d2", person="3")["ranking"] == [1, 0]
 
 
 def on_swissmetro(real_data, out, *overrides):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from edge_agent.tasks.choice.central import log_likelihood
@@ -11,17 +12,16 @@ from edge_agent.tasks.choice.reader import Survey
 from edge_agent.tasks.choice.records import Choices, joined
 from edge_agent.training.engine import Engine
 from fleet_core.arrays import Batch
+from fleet_core.estimation import named_estimates
+from wayside.report.account import FLOAT32_BYTES
 from wayside.report.findings import Findings, Table
 from wayside.report.tasks import choice_charts
 from wayside.report.tasks.choice_estimates import (
-    coefficients_of,
     coefficients_table,
     values_of_time,
     values_table,
 )
 from wayside.simulation.people.outcome import Outcome
-
-FLOAT32_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ def findings(outcome: Outcome) -> Findings:
     layout = layout_of(manifest)
     trained = joined([one.take(np.arange(len(one) - one.tested)) for one in people])
     fit = Fit(Engine(outcome.artifact), layout, layout.batch(trained))
-    ours, values = coefficients_of(weights, manifest), values_of_time(weights, manifest, survey.settings)
-    pooled = coefficients_of(central.weights, manifest) if central else {}
+    ours, values = named_estimates(weights, manifest), values_of_time(weights, manifest, survey.settings)
+    pooled = named_estimates(central.weights, manifest) if central else {}
     pooled_values = values_of_time(central.weights, manifest, survey.settings) if central else {}
     likelihoods, costs, worth = _likelihoods(outcome, fit), _costs(outcome, fit), _worth(outcome, fit)
     embeddings = choice_charts.embeddings_of(weights, manifest)
@@ -60,9 +60,9 @@ def findings(outcome: Outcome) -> Findings:
         tables=tables,
         charts=choice_charts.charts(outcome, layout, embeddings),
         details={
-            "coefficients": {name: vars(one) for name, one in ours.items()},
+            "coefficients": msgspec.to_builtins(ours),
             "central_coefficients": {name: one.estimate for name, one in pooled.items()},
-            "value_of_time": {name: vars(one) for name, one in values.items()},
+            "value_of_time": msgspec.to_builtins(values),
             **likelihoods,
             "worth": worth,
             "embeddings": embeddings,
