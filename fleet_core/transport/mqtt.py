@@ -24,10 +24,7 @@ from fleet_core.protocol.endpoint import Endpoint
 TICK_S = 0.1
 FIRST_RETRY_S = 0.5
 LAST_RETRY_S = 30.0
-BATCH = 128  # frames that the coordinator takes before it answers
-# Publishes that the broker has yet to acknowledge. paho reads as many packets in one call, which with a frame for
-# each of 10,000 devices would keep the API waiting for seconds.
-IN_FLIGHT = 256
+BATCH = 128  # frames that the coordinator takes before it answers, and lets its API have a turn
 PACKET_BYTES = 12  # MQTT's own, around a topic and payload: the publish's header and its acknowledgement
 
 log = logging.getLogger(__name__)
@@ -63,6 +60,7 @@ class Line(Protocol):
     """What a switchboard serves. It registers its own sockets, with itself as their data."""
 
     rest_s: float  # how long it would now rather be left alone
+    behind: bool  # it wants another turn at once, whatever its sockets say
 
     def serve(self, events: int, now: float) -> None: ...
 
@@ -80,18 +78,16 @@ class Station:
         self.endpoint = endpoint
         self.bytes_sent = self.bytes_received = 0
         self.subscribed = False
-        self.rest_s = 0.0
+        self.rest_s, self.behind = 0.0, False
         self._selector = selector
-        self._inbox: list[MQTTMessage] = []
-        self._outbox: deque[tuple[str, bytes]] = deque()
-        self._in_flight = 0
+        self._inbox: deque[MQTTMessage] = deque()
         self._retry_at, self._retry_s = 0.0, FIRST_RETRY_S
         fleet, name = endpoint.identity.fleet, endpoint.identity.name
         self._is_coordinator = name == COORDINATOR
         self._heard = topic_for(fleet, "+" if self._is_coordinator else COORDINATOR, name)
 
         client = self._client = Client(CallbackAPIVersion.VERSION2, client_id=f"{fleet}-{name}")
-        client.max_inflight_messages = 0  # `flush` bounds them
+        client.max_inflight_messages = 0  # the links bound what is in flight
         if broker.tls:
             client.tls_set_context(broker.tls)
         client.on_socket_open = self._opened
@@ -99,7 +95,6 @@ class Station:
         client.on_socket_register_write = lambda *_: None  # `flush` writes, and watches for the rest
         client.on_connect = self._connected
         client.on_subscribe = self._subscribed
-        client.on_publish = self._published
         client.on_message = lambda _, __, message: self._inbox.append(message)
         client.connect_async(broker.host, broker.port, broker.keepalive_s)
 
@@ -109,7 +104,6 @@ class Station:
 
     def _closed(self, _client: Client, _userdata: None, sock: Any) -> None:
         self.subscribed = False
-        self._outbox.clear()  # the links send it again
         self._selector.unregister(sock)
 
     def _connected(self, *_: object) -> None:
@@ -119,21 +113,18 @@ class Station:
         self.subscribed, self._retry_s = True, FIRST_RETRY_S
         self.endpoint.nudge()
 
-    def _published(self, *_: object) -> None:
-        self._in_flight -= 1
-
     def serve(self, events: int, now: float) -> None:
-        """Reads what the socket holds."""
-        more = bool(events & selectors.EVENT_READ)
+        """Takes a batch of frames. paho may read thousands at once, and the rest then wait for later turns."""
+        more = bool(events & selectors.EVENT_READ) and not self._inbox
         while more:
             before = len(self._inbox)
             self._client.loop_read()
             while isinstance(sock := self._client.socket(), ssl.SSLSocket) and sock.pending():
                 self._client.loop_read()  # decrypted bytes do not wake the selector
             more = self._is_coordinator and before < len(self._inbox) < BATCH
-        inbox, self._inbox = self._inbox, []
-        behind = len(inbox) >= BATCH or self._outbox or events & selectors.EVENT_WRITE
-        self.rest_s = 0.0 if behind else rest_s(self.endpoint)
+        inbox = [self._inbox.popleft() for _ in range(min(len(self._inbox), BATCH))]
+        busy = len(inbox) == BATCH or events != selectors.EVENT_READ
+        self.rest_s, self.behind = 0.0 if busy else rest_s(self.endpoint), bool(self._inbox)
         for message in inbox:
             topic = message.topic
             self.bytes_received += wire_bytes(topic, message.payload)
@@ -144,12 +135,9 @@ class Station:
         identity, client = self.endpoint.identity, self._client
         for peer, frame in self.endpoint.poll(now):
             if self.subscribed:  # otherwise the link sends it again
-                self._outbox.append((topic_for(identity.fleet, identity.name, peer), frame))
-        while self._outbox and self._in_flight < IN_FLIGHT:
-            topic, frame = self._outbox.popleft()
-            self._in_flight += 1
-            self.bytes_sent += wire_bytes(topic, frame)
-            client.publish(topic, frame, qos=1)
+                topic = topic_for(identity.fleet, identity.name, peer)
+                self.bytes_sent += wire_bytes(topic, frame)
+                client.publish(topic, frame, qos=1)
         if client.want_write():
             client.loop_write()
             if sock := client.socket():
@@ -178,6 +166,7 @@ class Switchboard:
     def __init__(self) -> None:
         self.selector = selectors.DefaultSelector()
         self.lines: list[Line] = []
+        self._behind: list[Line] = []
         self._tick_at = self._rested_at = 0.0
         self._woken = threading.Event()  # cuts a rest short
         self._bell, self._rope = socket.socketpair()
@@ -199,13 +188,14 @@ class Switchboard:
         if (wait_s := self._rested_at - time.monotonic()) > 0:
             self._woken.wait(wait_s)
             self._woken.clear()
-        ready = self.selector.select(max(self._tick_at - time.monotonic(), 0))
-        served: dict[Line, int] = {key.data: events for key, events in ready if key.data}
+        ready = self.selector.select(0 if self._behind else max(self._tick_at - time.monotonic(), 0))
+        served = dict.fromkeys(self._behind, 0) | {key.data: events for key, events in ready if key.data}
         for line, events in served.items():
             now = time.monotonic()
             line.serve(events, now)
             line.flush(now)
             self._rested_at = now + line.rest_s
+        self._behind = [line for line in served if line.behind]
         now, rung = time.monotonic(), any(key.data is None for key, _ in ready)
         if rung:
             self._bell.recv(4096)

@@ -40,7 +40,7 @@ JOB = Job(
     training=Training(batch_size=4, least_steps=1, most_steps=1),
     compression=Compression(keep=1),
     privacy=Privacy(mode="private"),
-    timing=Timing(gather_s=600),
+    timing=Timing(gather_s=600, answer_s=300),  # so that a slow machine gives a slow round, not a failed one
 )
 
 

@@ -37,7 +37,7 @@ class Trunk(Executor):
     def __init__(self, board: Switchboard, routes: Mapping[str, Connection]) -> None:
         """`routes` gives the pipe that leads to each recipient."""
         self.bytes_sent = self.bytes_received = 0
-        self.rest_s = 0.0
+        self.rest_s, self.behind = 0.0, False
         self._board, self._routes = board, routes
         self._heard = set(routes.values())
         self._senders = {pipe: ThreadPoolExecutor(1) for pipe in self._heard}  # as a full pipe blocks
