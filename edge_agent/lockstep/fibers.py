@@ -16,7 +16,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class _Fiber(greenlet):
+class _Fiber(greenlet):  # type: ignore[misc]
     pass
 
 

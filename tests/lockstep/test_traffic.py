@@ -179,5 +179,7 @@ def test_simulate_trains_in_lockstep_and_weighs_the_links(tmp_path, model, trips
     assert report["test"]["mae"] < report["baselines"]["last_value"]["mae"]
     assert report["lockstep"]["round_trips"] > 30 * trips
     assert (report["lockstep"]["silences"], report["lockstep"]["clipped"]) == (0, 0)
-    assert np.abs(report["lockstep"]["links"]["rise"]).min() > 0
+    rise = np.array(report["lockstep"]["links"]["rise"])
+    assert np.diagonal(rise, 1).all()
+    assert (rise[0, 2] == 0) == (model == "traffic-split-gcn")  # three hops apart, past its two convolutions
     assert "Which links between devices matter" in (tmp_path / "out" / "report.html").read_text()

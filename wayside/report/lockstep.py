@@ -41,7 +41,7 @@ def _plot(links: Links, summary: dict[str, Any], axes: Axes) -> str:
     axes.imshow(others, cmap="RdBu_r", vmin=-1.6 * reach, vmax=1.6 * reach, aspect="auto")
     for (row, column), rise in np.ndenumerate(100 * links.rise):
         weight = "bold" if row == column else "normal"
-        axes.text(column, row, f"{round(rise, 1) + 0:+.1f}", ha="center", va="center", size=8, weight=weight)
+        axes.text(column, row, f"{rise:+z.2f}", ha="center", va="center", size=8, weight=weight)
     axes.set_xticks(range(len(names)), names)
     axes.set_yticks(range(len(names)), names)
     axes.set(xlabel="Device left out of the sums", ylabel="Device that forecasts")
@@ -51,7 +51,7 @@ def _plot(links: Links, summary: dict[str, Any], axes: Axes) -> str:
     megabytes = (summary["bytes_up"] + summary["bytes_down"]) / 1e6
     return (
         "Change in validation MAE, in percent. The bold diagonal is a device that hears no other, as when its "
-        f"group is silent: {100 * links.rise_alone:+.1f}% over the fleet. The links that help most run from "
+        f"group is silent: {100 * links.rise_alone:+z.2f}% over the fleet. The links that help most run from "
         f"{', '.join(pairs)}. The job took {summary['round_trips']:,} round trips on each device and "
         f"{megabytes:,.1f} MB of masked values in all; {summary['silences']:,} waits ended in silence, and "
         f"{summary['clipped']:,} values were clipped."
