@@ -80,7 +80,7 @@ class Party:
             if kind != "spread" and values is not None:
                 last["sent"] = values
             if kind == "sum" or (kind == "gather") == (not self.seat):
-                last["received"] = result - values if kind == "sum" else result
+                last["received"] = result - last["sent"] if kind == "sum" else result
             return result
 
         predictions = []
@@ -95,7 +95,9 @@ class Party:
 def study(name: str, simulation: Simulation, series: Series, graph: Floats) -> dict[str, Any]:
     began, (model, options) = time.process_time(), VARIANTS[name]
     columns = split_sensors(len(series.sensors), 1 if name == "central" else DEVICES, graph)
-    roads = {"graph": graph, "nodes": series.sensors} if model.endswith(("gcn", "gnn")) else {}
+    roads: dict[str, Any] = (
+        {"graph": graph, "nodes": series.sensors} if model.endswith(("gcn", "gnn")) else {}
+    )
     asked = {**simulation.options, **options}
     artifact = build_artifact(
         model, seed=simulation.seed, asked=asked, sensors=max(map(len, columns)), **roads

@@ -95,7 +95,7 @@ class _Part:
             raise subject.refusal(f"the stage {calls[0].stage!r} must return float32 arrays, examples first")
         total = torch.stack([one.sum() for one in outputs]).sum()
         if total.requires_grad:
-            total.backward()  # type: ignore[no-untyped-call]
+            total.backward()
         self._spans = tuple(at for at, one in enumerate(parameters.values()) if one.grad is not None)
         self._differentiated = tuple(
             at for at in range(len(inputs)) if any(arrays[call.inputs[at]].requires_grad for call in calls)

@@ -1,9 +1,10 @@
 """Examples for a model of the whole network: all of a device's sensors at one time, aligned with other devices'."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edge_agent.tasks.task import FRESH, KEYS, Predict, Score
 from edge_agent.tasks.traffic.baselines import newest_readings
@@ -93,7 +94,7 @@ class Windows:
     def _origins(self, keys: Indices) -> Indices:
         return np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
 
-    def _padded(self, array: Floats | Indices) -> Floats | Indices:
+    def _padded(self, array: NDArray[Any]) -> NDArray[Any]:
         """From the device's sensors, on the second axis, to the model's room."""
         widths = [(0, 0), (0, self._room - array.shape[1]), *[(0, 0)] * (array.ndim - 2)]
         return np.pad(array, widths)
