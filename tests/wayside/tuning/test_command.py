@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 COMMAND = str(Path(sys.executable).with_name("wayside"))
@@ -59,6 +60,21 @@ def test_a_task_on_peoples_records_is_tuned_within_its_budget(tmp_path):
     wayside("tune", *task, "--set", "rounds=3", "--trials", 3, "--out", "out", cwd=tmp_path)
     budgets = [trial["figures"]["epsilon"] for trial in trials_in(tmp_path / "out")]
     assert len(budgets) == 3 and max(budgets) == 8
+
+
+@pytest.mark.slow
+def test_baselines_and_ablations_run_and_reach_the_table(readings, tmp_path):
+    table = pd.read_csv(readings)
+    table.join((table.iloc[:, 1:] + 3).add_suffix("2")).to_csv(readings, index=False)
+    rows = "no-personalization,fedavg-gru-noise,clustered,local-lstm"
+    quick = ("--set", "rounds=2", "--set", "training.least_steps=3", "--seeds", 1, "--only", rows)
+    done = wayside("tune", "--compare", "--data", readings, *quick, "--out", "out", cwd=tmp_path)
+    assert "| 15 min | 45 min | 90 min | 180 min |" in done.stdout
+    found = json.loads((tmp_path / "out/comparison.json").read_text())["rows"]
+    runs = {one["row"]["name"]: one["seeds"]["0"] for one in found}
+    assert runs.pop("fedavg-gru-noise")["epsilon"] == 8  # noise decides whether its model is promoted
+    federated = {name: run["federated"] for name, run in runs.items()}
+    assert federated == {"no-personalization": True, "clustered": True, "local-lstm": False}
 
 
 @pytest.fixture

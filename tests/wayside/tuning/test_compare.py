@@ -1,3 +1,4 @@
+import inspect
 import tomllib
 from concurrent.futures import Future
 from dataclasses import replace
@@ -5,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from fleet_core.errors import InputError
-from model_export.catalog import open_recipe
+from model_export.models.traffic import MODELS
 from wayside.tuning import table
 from wayside.tuning.compare import Comparison
 from wayside.tuning.executors import Executor
@@ -65,8 +66,7 @@ def test_a_refused_row_is_named_and_the_others_run(given, tmp_path):
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_each_row_is_a_job_whose_model_takes_its_options(given, row):
     job = given.load(under=row.settings, flags={"model": row.model})
-    with open_recipe(job.model, task="traffic", **job.options) as (_, recipe):
-        assert recipe.task == "traffic"
+    assert job.options.keys() <= inspect.signature(MODELS[job.model]).parameters.keys()
     assert set(row.against) <= {other.name for other in ROWS}
 
 
