@@ -34,7 +34,7 @@ SETS = ("set60", "set120", "set300", "setOther", "sparse")
 ROUNDING_M, NEAR_M = 0.8, 50.0
 HMM = {"error_m": 15.0, "per_km": 8**0.5, "bend": 0.5, "knee": 0.375, "ends": 1.0}
 LEUVEN = {
-    "obs_noise": 50.0,
+    "obs_noise": 25.0,
     "obs_noise_ne": 300.0,
     "dist_noise": 400.0,
     "max_dist": 500.0,
