@@ -19,7 +19,7 @@ test-slow: develop classic
 	$(BIN)/pytest -q -m slow
 
 hwtest: develop
-	$(HWTEST) $(HWTESTS) --inventory='$(INVENTORY)'
+	$(HWTEST) $(HWTESTS) $(if $(findstring hwtests/hil,$(HWTESTS)),--inventory='$(INVENTORY)')
 
 hwtest-arm: develop
 	$(HWTEST) hwtests/hil --inventory=hwtests/hil/emulated.toml -m smoke
