@@ -14,6 +14,7 @@ from fleet_core.lockstep.messages import (
     NO_GROUP,
     Disband,
     Enlist,
+    Letter,
     Part,
     Sealed,
     Seating,
@@ -89,6 +90,11 @@ class Relay:
             return []
         if device not in table.names:
             raise ProtocolError("not in that group")
+        if isinstance(message, Letter):
+            if message.seat >= len(table.names):
+                raise ProtocolError("not in that group")
+            letter = Letter(self.job_id, message.group, table.names.index(device), message.sealed)
+            return [(table.names[message.seat], letter)]
         if isinstance(message, Part):
             return self._take(table, device, message)
         if device != table.names[0] or table.sealed or len(message.copies) != len(table.names):

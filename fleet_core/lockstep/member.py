@@ -63,6 +63,10 @@ class Member:
         """Of a gather, `total` lacks the hub's own masked words, without which it is noise."""
         return total if kind == "gather" else total - self._mask(self.group_key, nonce, total)
 
+    def letter_key(self, sender: int, recipient: int) -> bytes:
+        """For one direction between this seat and another."""
+        return _keyed(self._secret(recipient if sender == self.seat else sender), "letter", sender)
+
     def _near(self, ring: range) -> set[int]:
         if self.seat not in ring:
             return set()

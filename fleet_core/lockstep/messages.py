@@ -76,5 +76,13 @@ class Disband(GroupMessage, frozen=True, tag=66):
     group: Number
 
 
-ToMember = Seating | Sealed | Total | Silence | Disband
-ToRelay = Enlist | Sealed | Part | Silence
+class Letter(GroupMessage, frozen=True, tag=67):
+    """From one seat to another, encrypted. `seat` is the recipient's on the way up, and the sender's on the way down."""
+
+    group: Number
+    seat: Number
+    sealed: Words
+
+
+ToMember = Seating | Sealed | Total | Silence | Disband | Letter
+ToRelay = Enlist | Sealed | Part | Silence | Letter
