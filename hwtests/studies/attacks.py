@@ -55,7 +55,9 @@ def main(
 def _run(data: str, overrides: list[str]) -> Report:
     folder, (readings, graph, start) = Path(os.environ["WAYSIDE_DATA"]) / data, DATA[data]
     flags = {"data.paths": str(folder / readings), "data.graph": str(folder / graph)}
-    simulation = load_simulation(None, [f"data.start={start}", "data.step=5min", *overrides], flags)
+    simulation = load_simulation(
+        None, [f"data.start={start}", "data.step=5min", "model=traffic-mlp", *overrides], flags
+    )
     with tempfile.TemporaryDirectory() as out:
         return simulate(simulation, Path(out))
 

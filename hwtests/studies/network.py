@@ -100,7 +100,7 @@ def study(options: argparse.Namespace, folder: Path) -> bool:
     """Whether the paper's network, if it was run, came within the tolerance of loopback."""
     data, graph = (options.data, options.graph) if options.data else write_city(folder, seed=0)
     flags = {"data.paths": [str(data)], "data.graph": graph}
-    simulation = load_simulation(None, [f"devices={DEVICES}", *options.set], flags)
+    simulation = load_simulation(None, [f"devices={DEVICES}", "model=traffic-mlp", *options.set], flags)
     results: dict[str, dict[str, float]] = {}
     for name in (name for name in NETWORKS if name in (options.networks or NETWORKS)):
         figures = results[name] = run_over(NETWORKS[name], simulation, folder / name, options.partition_s)

@@ -16,7 +16,13 @@ def main(
     """Needs WAYSIDE_DATA. Prints test MAE in mph as a Markdown table."""
     folder = Path(os.environ["WAYSIDE_DATA"]) / "los_loop"
     flags = {"data.paths": str(folder / "los_speed.csv.xz"), "data.graph": str(folder / "los_adj.csv")}
-    fixed = ["data.start=2012-03-01", "data.step=5min", "privacy.mode=private", f"privacy.unit={unit}"]
+    fixed = [
+        "data.start=2012-03-01",
+        "data.step=5min",
+        "model=traffic-mlp",
+        "privacy.mode=private",
+        f"privacy.unit={unit}",
+    ]
     print(
         "| Epsilon spent | Shared model | As served | Each device alone | Last value |\n|---|---|---|---|---|"
     )

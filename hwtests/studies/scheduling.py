@@ -38,7 +38,7 @@ from wayside.simulation.traffic.districts import split_sensors
 Row = dict[str, Any]
 
 DATA = ("data.start=2012-05-01", "data.step=5min", "data.days=weekdays", "stream.enabled=true")
-STREAM = ("devices=8", "stream.history=0.4", "training.final_rate_share=0.25")
+STREAM = ("model=traffic-mlp", "devices=8", "stream.history=0.4", "training.final_rate_share=0.25")
 THRESHOLDS = ((0.05, 0.25, 1), (0.05, 0.25, 3), (0.1, 0.3, 2))  # drift, congested share, days of new data
 FINAL_RATE_SHARES = (0.05, 0.25, 0.5)
 ALWAYS_HOURS = (3, 24)
