@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import shutil
 import threading
 
@@ -28,6 +29,7 @@ HELP, LEARN, NEITHER = (
 )
 # The certificate is the fleet's own, and no name but loopback's can be looked up.
 FLAGS = [*QUIET, "--ignore-certificate-errors", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+NETWORK = re.compile("Failed to load|WebSocket is already")  # the browser's notes on refusals and hang-ups
 KEPT = """([table, key]) => new Promise((done) => {
   indexedDB.open("wayside").onsuccess = ({target: {result: db}}) => {
     const store = db.transaction(table).objectStore(table);
@@ -143,9 +145,7 @@ class Phone:
         self.context.on(
             "weberror", lambda error: self.complaints.append(error.error.stack or str(error.error))
         )
-        self.context.on(
-            "console", lambda said: "Failed to load" in said.text or self.complaints.append(said.text)
-        )
+        self.context.on("console", lambda said: NETWORK.match(said.text) or self.complaints.append(said.text))
 
     def __enter__(self):
         return self

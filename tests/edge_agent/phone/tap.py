@@ -91,8 +91,10 @@ class Tap:
             await asyncio.gather(carry(from_phone, to_service, up), carry(from_service, to_phone, down))
 
     @property
-    def bytes_up(self):
-        return sum(len(up) for up, _ in self._streams)
+    def mqtt_bytes(self):
+        """Up and down, with the WebSocket's own and without TLS."""
+        ways = zip(*(pair for pair in self._streams if pair[0].startswith(b"GET /mqtt")), strict=True)
+        return [sum(map(len, way)) for way in ways]
 
     def requests(self):
         """In the order in which they were first seen here."""

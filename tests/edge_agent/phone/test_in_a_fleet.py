@@ -103,6 +103,8 @@ def test_a_traveller_plans_chooses_and_helps_train_and_no_choice_leaves(
         phone.press("Privacy")
         phone.sees(f"{np.ceil(100 * epsilon_for(sum(owed(tap, job)), 1e-5) - 1e-6) / 100:.2f} of 16 spent")
 
+        print(f"Last place to first in three choices. Connecting, a round and a vote: {tap.mqtt_bytes} bytes")
+
         # The capture holds no choice and no unmasked update.
         (ticket,), (upload,), (reveal,) = tap.heard(m.Ticket), tap.sent(m.Upload), tap.sent(m.Reveal)
         terms, own = ticket.terms, [(reveal.seed, False)]
@@ -110,7 +112,7 @@ def test_a_traveller_plans_chooses_and_helps_train_and_no_choice_leaves(
         assert not could_be_an_update(opened(upload, terms), terms, job.privacy)
         assert not could_be_an_update(opened(upload, terms, own), terms, job.privacy)
 
-        # The controls. With all three neighbours' secrets the same check does find it, and it is this traveller's.
+        # The controls. With all three neighbours' secrets the same check does find it, under its noise.
         pairs = [(seed, dealer < seat) for (dealer, seat), seed in pair_seeds.items() if seat == ticket.seat]
         bare, artifact = opened(upload, terms, own + pairs), trips_artifact()
         assert could_be_an_update(bare, terms, job.privacy)
