@@ -16,13 +16,13 @@ def cores() -> int:
 
 
 @contextlib.contextmanager
-def hire(count: int) -> Iterator[list[Connection]]:
+def hire(count: int, module: str = "wayside.simulation.worker") -> Iterator[list[Connection]]:
     """A line to each worker. They have a session of their own, so that Ctrl-C reaches the parent alone."""
     with contextlib.ExitStack() as stack:
         lines = []
         for _ in range(count):
             line, far_end = Pipe()
-            command = [sys.executable, "-P", "-m", "wayside.simulation.worker", str(far_end.fileno())]
+            command = [sys.executable, "-P", "-m", module, str(far_end.fileno())]
             with far_end:
                 process = subprocess.Popen(
                     command,
