@@ -22,6 +22,8 @@ Lesson = dict[str, NDArray[Any]]
 
 
 class Guide(ABC, Generic[View]):
+    temperature = 0.8  # of the search's draws; chosen on validation trips
+
     def outlook(self, total: Floats) -> View | None:
         """From a summed feature map (slots, CHANNELS). None if it holds no evidence."""
         weight = np.where(total[:, 0] > FAINTEST, total[:, 0], 0).astype(np.float64)

@@ -30,6 +30,8 @@ class Track(NamedTuple):
 class Nearsighted(Guide[Track]):
     """With `attends`, the slots in view follow the route. Without, they are spread over the whole trip."""
 
+    temperature = 0.4  # without a look-ahead, a stray turn is hard to mend
+
     def __init__(self, streets: Streets, attends: bool) -> None:
         self._streets, self._attends = streets, attends
         roads, graph = streets.roads, streets.graph

@@ -13,7 +13,6 @@ from fleet_core.map_matching import OPTION_TRAITS, OPTIONS
 
 WIDTH = 32
 OPENINGS = 32
-TEMPERATURE = 0.8  # of the draws; chosen on validation trips
 EDGES_PER_SLOT = 12  # ends a search that goes round in circles
 WORTH_KEEPING = 0.48  # an edge raises the expected F1 if its probability is above about half that F1
 
@@ -41,7 +40,7 @@ def draw_routes(
     options = guide.openings(outlook, OPENINGS)
     blank = np.zeros((len(options.edge), OPTION_TRAITS + hidden), np.float32)
     scores, state = scores_and_states(options, blank[:, :OPTION_TRAITS], blank[:, OPTION_TRAITS:])
-    rows, columns = np.divmod(_draw(np.tile(scores.ravel(), (width, 1)), rng), OPTIONS)
+    rows, columns = np.divmod(_draw(np.tile(scores.ravel(), (width, 1)) / guide.temperature, rng), OPTIONS)
     edges, slots = options.edge[rows, columns], options.slot[rows, columns]
     previous, state = options.traits[rows, columns], state[rows]
     history, growing = [edges], np.arange(width)
@@ -49,7 +48,7 @@ def draw_routes(
         _, first, same = np.unique(edges * (len(total) + 1) + slots, return_index=True, return_inverse=True)
         options = Options._make(field[same] for field in guide.junctions(outlook, edges[first], slots[first]))
         scores, following = scores_and_states(options, previous, state)
-        picked = np.arange(len(growing)), _draw(scores, rng)
+        picked = np.arange(len(growing)), _draw(scores / guide.temperature, rng)
         chose = options.open[:, 1:2] > 0  # as in training, the decoder steps only where there is a choice
         previous, state = np.where(chose, options.traits[picked], previous), np.where(chose, following, state)
         going = options.edge[picked] > STOP
@@ -111,4 +110,4 @@ def _in_order(
 
 
 def _draw(scores: Floats, rng: np.random.Generator) -> Indices:
-    return np.asarray((scores + TEMPERATURE * rng.gumbel(size=scores.shape)).argmax(axis=1))
+    return np.asarray((scores + rng.gumbel(size=scores.shape)).argmax(axis=1))
