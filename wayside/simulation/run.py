@@ -15,7 +15,7 @@ from wayside.simulation.output import check_outputs
 from wayside.simulation.settings import Simulation
 
 # Each has a function `run(simulation, occasion)`. Any other task is one on people's records.
-RUNNERS = {TRAFFIC: "wayside.simulation.traffic.run"}
+RUNNERS = {TRAFFIC: "wayside.simulation.traffic.run", "map-matching": "wayside.simulation.vertical.matching"}
 PEOPLE = "wayside.simulation.people.run"
 
 

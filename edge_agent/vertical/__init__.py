@@ -1,0 +1,1 @@
+"""The parties of vertical learning: operators, middle servers and the cloud."""

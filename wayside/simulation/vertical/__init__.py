@@ -1,0 +1,1 @@
+"""Simulates vertical learning, with a process for each party."""
