@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from coordinator.aggregation.newton import Newton
-from coordinator.aggregation.optimizer import optimizer_for
+from coordinator.aggregation.optimizer import ServerOptimizer, optimizer_for
 from coordinator.aggregation.sums import Outcome
 from coordinator.rounds import events
 from coordinator.rounds.cohorts import Cohort, Cohorts, Volunteering
@@ -289,7 +289,7 @@ class JobRun:
         )
 
     def _change(self, believed: Believed, reach: float) -> Floats:
-        if isinstance(self.optimizer, Newton):
+        if not isinstance(self.optimizer, ServerOptimizer):
             return self.optimizer.advance(believed, self.versions.weights, self.round, reach)
         direction = direction_of(believed, self.job, self.round)
         change = self.optimizer.step(direction, self.round, reach)
