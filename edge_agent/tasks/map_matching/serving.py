@@ -35,29 +35,29 @@ def match_traces(
     for trip in find_trips(records):
         seen = pooled(trip.traces.values())
         if len(seen) < 2:
-            features.append(_feature(trip, None, {"problem": "it has one record, and a route needs two"}))
+            features.append(feature(trip, None, {"problem": "it has one record, and a route needs two"}))
         elif not np.ptp(seen.xy, axis=0).any():
-            features.append(_feature(trip, None, {"problem": "all its records are at one place"}))
+            features.append(feature(trip, None, {"problem": "all its records are at one place"}))
         elif trip.start_s == trip.end_s:
-            features.append(_feature(trip, None, {"problem": "all its records have the same time"}))
+            features.append(feature(trip, None, {"problem": "all its records have the same time"}))
         else:
-            features.append(_route(streets, trip, match(trip)))
+            features.append(route_feature(streets, trip, match(trip)))
     return {"type": "FeatureCollection", "format": 1, "features": features}
 
 
-def _route(streets: Streets, trip: Trip, edges: Indices) -> dict[str, Any]:
+def route_feature(streets: Streets, trip: Trip, edges: Indices) -> dict[str, Any]:
     roads = streets.roads
     if not len(edges):
-        return _feature(trip, None, {"problem": "no route fits its records"})
+        return feature(trip, None, {"problem": "no route fits its records"})
     line = {"type": "LineString", "coordinates": roads.line(edges)[:, ::-1].round(6).tolist()}
     names = _without_repeats([roads.names[name] for name in roads.name[edges] if name])
     ways = _without_repeats(roads.way[edges].tolist())
-    return _feature(
+    return feature(
         trip, line, {"length_m": round(roads.length_m[edges].sum()), "streets": names, "ways": ways}
     )
 
 
-def _feature(trip: Trip, geometry: dict[str, Any] | None, more: dict[str, Any]) -> dict[str, Any]:
+def feature(trip: Trip, geometry: dict[str, Any] | None, more: dict[str, Any]) -> dict[str, Any]:
     start, end = (str(np.datetime64(int(time_s), "s")) for time_s in (trip.start_s, trip.end_s))
     properties = {"subscriber": trip.person, "trip": int(trip.name), "start": start, "end": end}
     counts = {operator: len(trace) for operator, trace in trip.traces.items()}
