@@ -51,6 +51,8 @@ class Member:
             raise ProtocolError("malformed message")
         self._neighbours = graph.neighbours_of(ticket.seat, size, degree)
         secrets = [seeds.agree(self._key, keys.mask) for keys in ticket.neighbours]
+        if len(set(secrets)) < degree:  # a copy of a neighbour's key would cancel the mask shared with it
+            raise ProtocolError("two neighbours have one key")
         self._agreed = [(seeds.pair_seed(secret), seeds.derive(secret, b"seal")) for secret in secrets]
         escrow_seed, nonce = seeds.new_seed(), self._nonce(ticket.seat)
         of_self = seeds.split(self._self_seed, degree, graph.threshold_for(degree))

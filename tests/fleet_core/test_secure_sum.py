@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 import shamirs
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -143,6 +145,32 @@ def test_a_member_will_not_upload_with_no_neighbours_to_hide_among():
     total.run(until=Stage.UPLOADS)
     with pytest.raises(ProtocolError, match="too few neighbours"):
         total.answer(0, Relay(1, 1, (b"", b"", b"")))
+
+
+@pytest.mark.parametrize("ignored_bit", [0, 0x80])
+def test_a_member_refuses_a_neighbour_that_copied_anothers_key(ignored_bit):
+    """The middle seat would add and subtract one mask. X25519 ignores a key's top bit (RFC 7748)."""
+    total = Sum(3)
+    honest = total.members[0].keys
+    copy = replace(honest, mask=honest.mask[:-1] + bytes([honest.mask[-1] ^ ignored_bit]))
+    with pytest.raises(ProtocolError, match="one key"):
+        total.answer(1, replace(total.tickets[1], neighbours=(honest, copy)))
+
+
+def test_no_seed_that_a_dropout_gives_away_unseals_a_share():
+    total = Sum(5)
+    total.run(dropping({0: "Upload"}))
+    dealt, revealed = ({s: m for s, m in total.sent if named(m) == kind} for kind in ("Shares", "Reveal"))
+    escrow_seed = seeds.rebuild({seat - 1: reveal.shares[0] for seat, reveal in revealed.items()})
+    pair = seeds.at(seeds.escrowed(dealt[0].escrow, escrow_seed), 0)
+    assert seeds.digest(pair) == seeds.at(dealt[1].pair_digests, 0)
+    nonce, sealed = total.members[1]._nonce(1), dealt[1].sealed[0]  # seat 1's shares, for the dropout
+    agreed = seeds.agree(total.members[0]._key, total.members[1].keys.mask)
+    assert len(AESGCM(seeds.derive(agreed, b"seal")).decrypt(nonce, sealed, None)) == 32
+    for known in (escrow_seed, pair, revealed[1].seed):
+        for key in (known, seeds.derive(known, b"seal")):
+            with pytest.raises(InvalidTag):
+                AESGCM(key).decrypt(nonce, sealed, None)
 
 
 def test_a_false_revealed_share_is_left_out_and_its_holder_named():
