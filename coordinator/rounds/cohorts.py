@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
+from coordinator.cluster.dispatch import Dispatch
 from coordinator.rounds.events import Record, SurvivorsFixed
 from fleet_core.errors import ProtocolError
 from fleet_core.job.spec import Job
@@ -40,6 +42,7 @@ class Cohorts:
         self._stirred: set[int] = set()  # cohorts that have lost a member since the last tick
         self._oldest = math.inf  # no open step began earlier
         self.issued = 0
+        self.dispatch = Dispatch()  # a fleet with workers puts its own here
 
     def open(
         self,
@@ -99,12 +102,15 @@ class Cohorts:
         if collector.awaited and now < cohort.asked_at + self._answer_s:
             return []
         members = list(cohort.seats)
-        outgoing: m.Outgoing = [(members[seat], message) for seat, message in collector.advance()]
+        outgoing: m.Outgoing = [(members[seat], sent) for seat, sent in collector.advance(opening=False)]
         cohort.asked_at = now
         if collector.stage is Stage.REVEALS:
             self._record(SurvivorsFixed(self._job_id, number, cohort.names(collector.survivors)))
         elif collector.stage is Stage.OVER:
             del self._open[number]
             self._seated -= len(members)
-            cohort.when_over(cohort, now)
+            if collector.debts:
+                self.dispatch.open(collector, cohort.terms, partial(cohort.when_over, cohort), now)
+            else:
+                cohort.when_over(cohort, now)
         return outgoing

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
+from coordinator.cluster.dispatch import WORKERS, Dispatch
+from coordinator.cluster.worker import HEARTBEAT
 from coordinator.lockstep.relay import Relay
 from coordinator.phones.names import PHONES, is_phone
 from coordinator.rounds.run import JobRun
@@ -17,6 +19,7 @@ class Fleet:
         self.online: set[str] = set()
         self.statuses: dict[str, m.Status] = {}
         self.relays: dict[int, Relay] = {}  # of the jobs whose devices have asked for lockstep groups
+        self.dispatch = Dispatch()
         self._posted: m.Outgoing = []
 
     def post(self, outgoing: m.Outgoing) -> None:
@@ -29,7 +32,12 @@ class Fleet:
             if run in self.runs_for(peer):
                 self.post(run.connected(peer))
 
+    def is_worker(self, peer: str) -> bool:
+        return WORKERS in self.tags.get(peer, ()) and not is_phone(peer)
+
     def aims_at(self, run: JobRun, peer: str) -> bool:
+        if self.is_worker(peer):
+            return False
         if is_phone(peer):  # anyone can enrol one, so a job must ask for them
             return PHONES in run.tags
         return not run.tags or not run.tags.isdisjoint(self.tags.get(peer, ()))
@@ -47,6 +55,7 @@ class Fleet:
 
     def lost(self, peer: str, now: float) -> m.Outgoing:
         self.online.discard(peer)
+        self.dispatch.lost(peer)
         if self._posted:
             self._posted = [sent for sent in self._posted if sent[0] != peer]
         for run in self.runs.values():
@@ -58,6 +67,11 @@ class Fleet:
     def receive(self, peer: str, message: m.ToCoordinator, now: float) -> m.Outgoing:
         if isinstance(message, m.Status):
             self.statuses[peer] = message
+            if self.is_worker(peer) and message.profile == HEARTBEAT.profile:
+                self.dispatch.heard(peer)
+            return []
+        if isinstance(message, m.Settled):
+            self.dispatch.receive(peer, message, now)
             return []
         run = self.runs.get(message.job_id)
         if run is None or not self.aims_at(run, peer):
@@ -75,6 +89,7 @@ class Fleet:
                 posted += relay.tick(now, run.started, relay.gathering and self._all_present(run))
             else:
                 del self.relays[job_id]
+        posted += self.dispatch.tick(now)
         return posted + [sent for run in self.runs.values() for sent in run.tick(now)]
 
     def _all_present(self, run: JobRun) -> bool:

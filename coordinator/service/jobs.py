@@ -186,7 +186,7 @@ class Jobs:
     def _new_run(self, row: JobRow, artifact: Artifact) -> JobRun:
         run = JobRun(row.id, row.plan.job, artifact, self._journal.record)
         run.tags, run.continuous = frozenset(row.plan.tags), row.plan.continuous
-        run.promotions.districts = self._registry.districts
+        run.promotions.districts, run.cohorts.dispatch = self._registry.districts, self.fleet.dispatch
         return run
 
     def _promises(self, row: JobRow) -> checkpoint.Promises:

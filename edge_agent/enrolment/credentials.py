@@ -64,6 +64,5 @@ def load_credentials(state_dir: Path) -> Credentials:
         raise InputError(f"{path}: permission denied. Run as the user who enrolled the device") from None
     except (OSError, ValueError, msgspec.MsgspecError) as error:
         raise InputError(f"{path}: damaged ({error}). Remove it and enrol the device again") from None
-    return Credentials(
-        identity, grant.coordinator_key, Broker(membership.host, grant.broker_port, tls), membership
-    )
+    broker = Broker(membership.host, grant.broker_port, tls, nodes=list(grant.brokers))
+    return Credentials(identity, grant.coordinator_key, broker, membership)

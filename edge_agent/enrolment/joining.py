@@ -67,7 +67,7 @@ def keep_fresh(state_dir: Path, credentials: Credentials) -> None:
             save_credentials(state_dir, identity, renewed)
             if credentials.broker.tls:
                 credentials.broker.tls.load_cert_chain(state_dir / CREDENTIALS_FILE)
-            credentials.membership = renewed
+            credentials.membership, credentials.broker.nodes[:] = renewed, grant.brokers
     except (InputError, OSError) as error:
         log.warning("cannot renew the certificate yet: %s", error)
     else:

@@ -14,6 +14,7 @@ TOKEN_PREFIX = "wayside1."
 AUTHORITY_PATH = "/v1/authority"
 ENROL_PATH = "/v1/enrolments"
 RENEW_PATH = "/v1/renewals"
+MOST_BROKERS = 16
 
 Port = Annotated[int, Meta(ge=1, le=65_535)]
 Signature = Annotated[bytes, Meta(min_length=64, max_length=64)]
@@ -67,13 +68,15 @@ class Renewal(msgspec.Struct, frozen=True):
     proof: Signature  # of `claim(name)`. A replay yields only a certificate for the same key
 
 
-class Grant(msgspec.Struct, frozen=True):
+class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
     fleet: str
     name: str
     certificate: str  # PEM
     coordinator_key: Digest
     broker_port: Port
     ask_every_s: float  # for a new certificate. The coordinator's clock decides when one is due
+    # A cluster's nodes, in the order to try them. Without any, the broker is on the coordinator's host.
+    brokers: Annotated[tuple[tuple[str, Port], ...], Meta(max_length=MOST_BROKERS)] = ()
 
 
 def claim(subject: bytes | str) -> bytes:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any, ClassVar, Protocol
 
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -40,6 +40,7 @@ class Machine(Protocol):
 
 class Endpoint:
     max_message_bytes = MAX_MESSAGE_BYTES
+    from_coordinator: ClassVar[Any] = list[ToDevice]
 
     def __init__(self, identity: Identity, peers: Mapping[str, bytes], machine: Machine) -> None:
         """`peers` maps each name that may speak to its public key."""
@@ -50,7 +51,7 @@ class Endpoint:
         # libsodium checks a signature in half of OpenSSL's time, and a round takes eight for each device.
         _, self._signing_key = crypto_sign_seed_keypair(identity.secret)
         self._decoder: msgspec.msgpack.Decoder[Any] = msgspec.msgpack.Decoder(
-            list[ToDevice] if self._is_device else FromDevice
+            self.from_coordinator if self._is_device else FromDevice
         )
         self._links: dict[str, Link] = {}
         self._keys: dict[str, Ed25519PublicKey] = {}

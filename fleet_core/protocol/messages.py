@@ -167,7 +167,7 @@ class Unmask(CohortMessage, frozen=True, tag=15):
 
 class Reveal(CohortMessage, frozen=True, tag=16):
     seed: Short
-    shares: Shorts  # for each neighbour: of its self seed if it survived, else of its mask key
+    shares: Shorts  # for each neighbour: of its self seed if it survived, else of its escrow seed
 
 
 class Abandon(CohortMessage, frozen=True, tag=17):
@@ -224,12 +224,45 @@ class Alert(JobMessage, frozen=True, tag=23):
     reason: Reason
 
 
+# Between the coordinator and its workers
+
+
+class Debt(Record, frozen=True, omit_defaults=True):
+    """What it takes to remove one member's masks from a sum. Places are in its list of neighbours."""
+
+    seed: Short  # its self seed, if it revealed the true one; the rest is then left out
+    seat: Count = 0
+    shares: tuple[tuple[Count, Count, Short, Short], ...] = ()  # place, holder, share, and promised digest
+    promised: Short | None = None  # of a survivor: the digest of its self seed
+    escrow: bytes = b""  # of a member that dropped out
+    partners: tuple[tuple[Count, Count, Short], ...] = ()  # place, survivor, and its digest of the pair seed
+
+
+class Errand(Record, frozen=True, tag=90):
+    """Some of one sum's debts. It names no device, and holds no upload."""
+
+    number: Serial
+    terms: Terms
+    threshold: Count
+    debts: tuple[Debt, ...]
+
+
+class Settlement(Record, frozen=True):
+    correction: tuple[bytes, Short] | None  # to add to the vector and the tallies; None if a seed is lost
+    suspects: tuple[Count, ...]
+
+
+class Settled(Record, frozen=True, tag=91):
+    number: Serial
+    settlement: Settlement
+
+
 ToDevice = (
     Alert | Offer | Bundle | Model | Serve | Train | Rest | Ticket | Relay | Unmask | Abandon | Trial | Finish
 ) | ToMember
 ToCoordinator = (
     Status | Accept | Decline | Ready | Volunteer | Shares | Upload | Reveal | Withdraw | Ballot | ToRelay
-)
-Message = ToDevice | ToCoordinator
+) | Settled
+Message = ToDevice | ToCoordinator | Errand
 Outgoing = list[tuple[str, Message]]
 """Messages to send, each with its recipient's name."""

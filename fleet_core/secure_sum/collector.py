@@ -1,5 +1,6 @@
 """The coordinator's side of one secure sum. It ends with the survivors' exact sum, or with none."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -8,14 +9,17 @@ from fleet_core.errors import ProtocolError
 from fleet_core.protocol.messages import (
     Abandon,
     CohortMessage,
+    Debt,
     Relay,
     Reveal,
+    Settlement,
     Shares,
     Terms,
     Unmask,
     Upload,
 )
 from fleet_core.secure_sum import graph, seeds
+from fleet_core.secure_sum.debts import cancel
 from fleet_core.secure_sum.ring import Ring
 
 ToSeats = list[tuple[int, Relay | Unmask | Abandon]]
@@ -43,6 +47,8 @@ class Collector:
         self.silent: set[int] = set()  # seats that missed a step
         self.suspects: set[int] = set()  # seats whose shares or seeds were not what had been promised
         self.opened: Opened | None = None
+        self.debts: list[Debt] = []  # from the last step until the sum is opened
+        self.threshold = graph.threshold_for(degree)
         self._address = (job_id, cohort)
         self._terms, self._degree = terms, degree
         self._shares: dict[int, Shares] = {}
@@ -78,12 +84,17 @@ class Collector:
         self.awaited.discard(seat)
         self.silent.add(seat)
 
-    def advance(self) -> ToSeats:
-        """Closes the current step. Whoever has not answered has dropped out."""
+    def advance(self, opening: bool = True) -> ToSeats:
+        """Closes the current step. Whoever has not answered has dropped out.
+
+        Without `opening`, the last step leaves `debts` for the caller to `open` with.
+        """
         late, self.awaited = self.awaited, set()
         self.silent |= late
         if self.stage is Stage.REVEALS:
-            self.stage, self.opened = Stage.OVER, self._open()
+            self.stage, self.debts = Stage.OVER, [self._debt(dealer) for dealer in self._shares]
+            if opening:
+                self.open(self.debts)
             return self._abandon(late)
         seats = set(self._shares) if self.stage is Stage.SHARES else self.survivors
         flags = graph.flag_seats(seats, self._terms.size)
@@ -97,6 +108,19 @@ class Collector:
         self.stage = Stage.REVEALS
         request = Unmask(*self._address, graph.pack_seats(seats, self._terms.size))
         return [*self._abandon(late), *((seat, request) for seat in sorted(self.awaited))]
+
+    def open(self, debts: Iterable[Debt], settlements: Iterable[Settlement] = ()) -> None:
+        """Cancels `debts` here. All the others must be in `settlements`."""
+        whole = cancel(self._ring, self.threshold, debts, self.suspects)
+        for settlement in settlements:
+            self.suspects.update(settlement.suspects)
+            if settlement.correction:
+                self._ring.add_packed(*settlement.correction)
+            else:
+                whole = False
+        self.debts = []
+        if whole:
+            self.opened = Opened(tuple(sorted(self.survivors)), *self._ring.signed())
 
     def _abandon(self, seats: set[int]) -> ToSeats:
         return [(seat, Abandon(*self._address)) for seat in sorted(seats)]
@@ -112,56 +136,24 @@ class Collector:
         ]
         return Relay(*self._address, tuple(sealed))
 
-    def _open(self) -> Opened | None:
-        for dealer in self._shares:
-            if dealer in self.survivors:
-                seed = self._self_seed(dealer)
-                if seed is None:
-                    return None
-                self._ring.add_mask(seed, negative=True)
-            elif not self._cancel_pair_masks(dealer):
-                return None
-        return Opened(tuple(sorted(self.survivors)), *self._ring.signed())
-
-    def _self_seed(self, dealer: int) -> bytes | None:
-        promised = self._shares[dealer].digests[0]
-        if dealer in self._reveals:
-            if seeds.digest(self._reveals[dealer].seed) == promised:
-                return self._reveals[dealer].seed
+    def _debt(self, dealer: int) -> Debt:
+        dealt, survived = self._shares[dealer], dealer in self.survivors
+        if reveal := self._reveals.get(dealer):
+            if seeds.digest(reveal.seed) == dealt.digests[0]:
+                return Debt(reveal.seed)
             self.suspects.add(dealer)
-        seed = self._rebuild(dealer, which=0)
-        if seed is None or seeds.digest(seed) == promised:
-            return seed
-        self.suspects.add(dealer)
-        return None
-
-    def _cancel_pair_masks(self, dealer: int) -> bool:
-        """Adds the masks that a dropped member would have added, if each is the one that its partner used."""
-        partners = {seat: at for at, seat in enumerate(self.neighbours(dealer)) if seat in self.survivors}
-        seed = self._rebuild(dealer, which=1)
-        if seed is None:
-            return not partners
-        opened, at_odds = seeds.escrowed(self._shares[dealer].escrow, seed), set()
-        for seat, place in partners.items():
-            pair = seeds.at(opened, place)
-            if seeds.digest(pair) != seeds.at(self._shares[seat].pair_digests, self._place(dealer, seat)):
-                at_odds.add(seat)
-            self._ring.add_mask(pair, negative=seat < dealer)
-        if at_odds:  # either side may have lied, but not most partners at once
-            self.suspects |= {dealer} if 2 * len(at_odds) > len(partners) else {dealer, *at_odds}
-        return not at_odds
-
-    def _rebuild(self, dealer: int, which: int) -> bytes | None:
-        """One of a dealer's two seeds, from the revealed shares that match the dealer's digests."""
-        true, false = {}, set()
-        for place, holder in enumerate(self.neighbours(dealer)):
-            if holder in self._reveals:
-                share = self._reveals[holder].shares[self._place(dealer, holder)]
-                if seeds.digest(share) == self._shares[dealer].digests[1 + 2 * place + which]:
-                    true[place] = share
-                else:
-                    false.add(holder)
-        # Either side of a mismatch may have lied. The side that is outnumbered is the likelier.
-        self.suspects |= {dealer} if len(false) > len(true) else false
-        threshold = graph.threshold_for(self._degree)
-        return seeds.rebuild(dict(list(true.items())[:threshold])) if len(true) >= threshold else None
+        digests = dealt.digests[1 if survived else 2 :: 2]
+        near = [(at, seat, self._place(dealer, seat)) for at, seat in enumerate(self.neighbours(dealer))]
+        shares = tuple(
+            (at, seat, self._reveals[seat].shares[there], digests[at])
+            for at, seat, there in near
+            if seat in self._reveals
+        )
+        if survived:
+            return Debt(b"", dealer, shares, dealt.digests[0])
+        partners = tuple(
+            (at, seat, seeds.at(self._shares[seat].pair_digests, there))
+            for at, seat, there in near
+            if seat in self.survivors
+        )
+        return Debt(b"", dealer, shares, None, dealt.escrow, partners)

@@ -10,11 +10,16 @@ from fleet_core.protocol.messages import Terms
 from fleet_core.secure_sum.seeds import derive
 
 
+def packed_sizes(terms: Terms) -> tuple[int, int]:
+    """Bytes of the vector and of the tallies."""
+    return packed_size(terms.count, terms.bits), 4 * terms.tallies
+
+
 class Ring:
     """The vector wraps at `terms.bits` bits and the tallies at 32. Bits above those are ignored."""
 
     def __init__(self, terms: Terms) -> None:
-        self._bits = terms.bits
+        self._bits, self._packed_sizes = terms.bits, packed_sizes(terms)
         self._vector = np.zeros(terms.count, narrowest(terms.bits))
         self._tallies = np.zeros(terms.tallies, "<u4")
         self._mask = np.empty(self._tallies.nbytes + self._vector.nbytes, np.uint8)
@@ -26,7 +31,7 @@ class Ring:
         self._tallies += tallies.astype(np.uint32)
 
     def add_packed(self, vector: bytes, tallies: bytes) -> None:
-        if (len(vector), len(tallies)) != (packed_size(self._vector.size, self._bits), self._tallies.nbytes):
+        if (len(vector), len(tallies)) != self._packed_sizes:
             raise ProtocolError("malformed message")
         self._vector += unpack(vector, self._bits, self._vector.size)
         self._tallies += np.frombuffer(tallies, "<u4")

@@ -11,7 +11,7 @@ import ssl
 import threading
 import time
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
 from paho.mqtt.client import Client, MQTTMessage
@@ -36,6 +36,8 @@ class Broker:
     port: int
     tls: ssl.SSLContext | None = None
     keepalive_s: int = 300
+    # If there are any, these are tried in turn instead. The list may be changed while in use.
+    nodes: list[tuple[str, int]] = field(default_factory=list, hash=False)
 
 
 def topic_for(fleet: str, sender: str, recipient: str) -> str:
@@ -79,7 +81,8 @@ class Station:
         self.bytes_sent = self.bytes_received = 0
         self.subscribed = False
         self.rest_s, self.behind = 0.0, False
-        self._selector = selector
+        self._selector, self._broker = selector, broker
+        self._calls = 0  # the broker's nodes take turns
         self._inbox: deque[MQTTMessage] = deque()
         self._retry_at, self._retry_s = 0.0, FIRST_RETRY_S
         fleet, name = endpoint.identity.fleet, endpoint.identity.name
@@ -96,7 +99,6 @@ class Station:
         client.on_connect = self._connected
         client.on_subscribe = self._subscribed
         client.on_message = lambda _, __, message: self._inbox.append(message)
-        client.connect_async(broker.host, broker.port, broker.keepalive_s)
 
     def _opened(self, _client: Client, _userdata: None, sock: Any) -> None:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -148,11 +150,19 @@ class Station:
         if self._client.socket() is not None:
             self._client.loop_misc()
         elif now >= self._retry_at:
-            self._retry_at, self._retry_s = now + self._retry_s, min(2 * self._retry_s, LAST_RETRY_S)
-            try:
-                self._client.reconnect()
-            except OSError as error:
-                log.info("cannot reach the broker: %s", error)
+            self._call(now)
+
+    def _call(self, now: float) -> None:
+        broker = self._broker
+        nodes = list(broker.nodes) or [(broker.host, broker.port)]
+        host, port = nodes[self._calls % len(nodes)]
+        self._calls += 1
+        self._retry_at = now + self._retry_s / len(nodes)
+        self._retry_s = min(2 ** (1 / len(nodes)) * self._retry_s, LAST_RETRY_S)  # doubled once all are tried
+        try:
+            self._client.connect(host, port, broker.keepalive_s)
+        except OSError as error:
+            log.info("cannot reach the broker at %s:%d: %s", host, port, error)
 
     def close(self) -> None:
         if self._client.socket() is not None:

@@ -1,0 +1,1 @@
+"""Past one machine: workers that open sums, and a RabbitMQ cluster in Mosquitto's place."""
