@@ -136,6 +136,7 @@ def only(kind, **changes):
         (only(m.Ticket, own_key=bytes(32)), m.Shares),
         (only(m.Ticket, neighbours=(m.Keys(bytes(32)),) * 3), m.Shares),
         (only(m.Ticket, neighbours=()), m.Shares),
+        (only(m.Ticket, neighbours=(m.Keys(bytes(range(32))),) * 3), m.Shares),
         (only(m.Relay, sealed=(b"x", b"", b"")), m.Upload),
         (only(m.Unmask, survivors=b"\xc0"), m.Reveal),
     ],

@@ -32,6 +32,7 @@ export class Member {
     if (!graph.isDegree(size, degree) || ticket.seat >= size) throw new ProtocolError("malformed message");
     this.neighbours = graph.neighboursOf(ticket.seat, size, degree);
     const agreed = ticket.neighbours.map(([theirs]) => seeds.agree(this.own.secretKey, theirs));
+    if (new Set(agreed.map(String)).size < degree) throw new ProtocolError("two neighbours have one key");
     this.seals = agreed.map((secret) => seeds.derive(secret, "seal"));
     this.pairSeeds = agreed.map((secret) => seeds.derive(secret, "pair").slice(0, seeds.SEED_BYTES));
     const escrowSeed = seeds.newSeed(); // opens the pair seeds, if this phone drops out
