@@ -6,7 +6,7 @@ import sys
 import typer
 
 from fleet_core.errors import InputError
-from wayside.cli import agent, coordinator, data, fleet, job, phone, trips, update, vertical
+from wayside.cli import agent, coordinator, data, fleet, job, phone, traces, trips, update, vertical
 from wayside.cli.bundle import bundle
 from wayside.cli.deploy import deploy
 from wayside.cli.export import export
@@ -27,7 +27,7 @@ EXTRAS |= {
 }
 EXTRAS |= {"bundle": "flash", "flash": "flash", "deploy": "flash", "update": "flash"}
 EXTRAS |= {"transfer": "simulate", "tune": "tune", "trips": "trips", "phone": "coordinator", "match": "roads"}
-EXTRAS |= {"vertical": "vertical"}
+EXTRAS |= {"vertical": "vertical", "traces": "roads"}
 
 app = typer.Typer(
     help="Train mobility models on the devices that hold the data.",
@@ -53,6 +53,7 @@ app.add_typer(job.app, name="job")
 app.add_typer(update.app, name="update")
 app.add_typer(agent.app, name="agent")
 app.add_typer(data.app, name="data")
+app.add_typer(traces.app, name="traces")
 app.add_typer(trips.app, name="trips")
 app.add_typer(phone.app, name="phone")
 app.add_typer(vertical.app, name="vertical")
