@@ -11,7 +11,11 @@ from wayside.simulation.settings import Simulation
 
 
 def run_with_progress(
-    simulation: Simulation, out: Path, predictions: Path | None, simulated_data: bool = False
+    simulation: Simulation,
+    out: Path,
+    predictions: Path | None,
+    simulated_data: bool = False,
+    ray: str | None = None,
 ) -> None:
     started = time.monotonic()
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
@@ -38,7 +42,7 @@ def run_with_progress(
 
         from wayside.simulation.run import simulate
 
-        report = simulate(simulation, out, predictions, watch, simulated_data, started)
+        report = simulate(simulation, out, predictions, watch, simulated_data, started, ray=ray)
 
     for note in report.notes:
         print(note)

@@ -39,6 +39,9 @@ def simulate(
     model: Annotated[str | None, typer.Option(help="A built-in name, or file.py:function.")] = None,
     overrides: Overrides = None,
     predictions: Predictions = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Spread the devices over this Ray cluster.")
+    ] = None,
 ) -> None:
     """Run a whole federation on this machine, on your data."""
     from wayside.cli.progress import run_with_progress
@@ -51,7 +54,7 @@ def simulate(
         "devices": devices,
         "model": model,
     }
-    run_with_progress(load_simulation(job, overrides or (), flags), out, predictions)
+    run_with_progress(load_simulation(job, overrides or (), flags), out, predictions, ray=ray)
 
 
 def demo(

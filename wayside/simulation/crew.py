@@ -4,11 +4,26 @@ import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class FarLine(Connection):
+    """To a process on another machine. No pipe can be handed to that, so one for frames comes with it."""
+
+    pipe: Connection
+
+
+@dataclass(frozen=True)
+class Crew:
+    """Where a simulation's devices run."""
+
+    size: int  # processes that can work at once
+    hire: Callable[[int], contextlib.AbstractContextManager[list[Connection]]]
 
 
 def cores() -> int:

@@ -24,6 +24,7 @@ from fleet_core.protocol.crowds import CROWD
 from fleet_core.protocol.endpoint import Endpoint
 from fleet_core.transport.mqtt import Broker, Station, Switchboard
 from wayside.simulation.broker import embedded_broker
+from wayside.simulation.crew import FarLine
 from wayside.simulation.records import JOB_ID, Assignment, Result, Site
 from wayside.simulation.regions import place_devices
 from wayside.simulation.settings import Simulation
@@ -83,7 +84,7 @@ def federate(
 
     # A staged model's thousands of exchanges would load the embedded broker as a crowd does.
     busy = len(sites) > CROWD or artifact.manifest.staging is not None
-    piped, lines = busy and detour is None, lines[: len(sites)]
+    piped, lines = isinstance(lines[0], FarLine) or (busy and detour is None), lines[: len(sites)]
     job = _taking_turns(simulation.job(), math.ceil(len(sites) / len(lines))) if piped else simulation.job()
     run = JobRun(JOB_ID, job, artifact, record, expected=len(sites))
     run.promotions.districts = regions(names) if regions else place_devices(job, names)

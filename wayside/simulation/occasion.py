@@ -14,6 +14,7 @@ from fleet_core.arrays import Floats
 from fleet_core.artifact.folder import Artifact, save_artifact
 from fleet_core.transport.mqtt import Broker
 from wayside.report.summary import Report
+from wayside.simulation.crew import Crew
 from wayside.simulation.output import staged
 
 
@@ -25,6 +26,7 @@ class Occasion:
     simulated_data: bool
     started: float
     detour: Callable[[Broker], Broker] | None
+    crew: Crew
 
     @property
     def seconds(self) -> float:

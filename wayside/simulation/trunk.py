@@ -17,6 +17,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from fleet_core.protocol.endpoint import Endpoint
 from fleet_core.transport.mqtt import Switchboard, rest_s, tick_s, topic_for, wire_bytes
+from wayside.simulation.crew import FarLine
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -121,6 +122,8 @@ class Trunk(Executor):
 
 def lay_pipe(line: Connection) -> Connection:
     """A new pipe to the process at the far end of `line`, which must call `take_pipe`."""
+    if isinstance(line, FarLine):
+        return line.pipe
     pipe, far_end = Pipe()
     with far_end:
         send_handle(line, far_end.fileno(), None)
@@ -128,7 +131,7 @@ def lay_pipe(line: Connection) -> Connection:
 
 
 def take_pipe(line: Connection) -> Connection:
-    return Connection(recv_handle(line))
+    return line.pipe if isinstance(line, FarLine) else Connection(recv_handle(line))
 
 
 def carry_out(work: Callable[[], T], future: Future[T]) -> None:

@@ -18,7 +18,17 @@ from wayside.simulation.resident import Resident
 from wayside.simulation.trunk import Trunk, take_pipe
 
 
-def work(line: Connection) -> None:
+def serve(parent: Connection) -> None:
+    with parent:
+        try:
+            _work(parent)
+        except InputError as error:
+            parent.send(error)
+        except (EOFError, BrokenPipeError):
+            pass  # the parent has refused its input, or was stopped
+
+
+def _work(line: Connection) -> None:
     warm_up()  # while the parent reads the data and exports the model
     assignment: Assignment = line.recv()
     board = Switchboard()
@@ -59,10 +69,4 @@ def _die_with_parent() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    with Connection(int(sys.argv[1])) as parent:
-        try:
-            work(parent)
-        except InputError as error:
-            parent.send(error)
-        except (EOFError, BrokenPipeError):
-            pass  # the parent has refused its input, or was stopped
+    serve(Connection(int(sys.argv[1])))

@@ -1,38 +1,23 @@
 """`wayside tune` as a user runs it, with real simulations."""
 
 import json
-import os
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
+from tests.ray_cluster import ray_cluster
+
 COMMAND = str(Path(sys.executable).with_name("wayside"))
 SLUGGISH = ("--model", "traffic-linear", "--set", "rounds=3", "--set", "training.learning_rate=0.00001")
 QUICK = (*SLUGGISH, "--vary", "training.learning_rate=0.002..0.01")
 
-# Two nodes on loopback. It prints their address, and stops them when its input closes.
-CLUSTER = """
-import sys
-from ray.cluster_utils import Cluster
-cluster = Cluster()
-try:
-    for _ in range(2):
-        cluster.add_node(num_cpus=1, object_store_memory=80 << 20, include_dashboard=False)
-    print(cluster.address, flush=True)
-    sys.stdin.read()
-finally:
-    cluster.shutdown()
-"""
 
-
-def wayside(*words, cwd, env=None):
-    done = subprocess.run(
-        [COMMAND, *map(str, words)], cwd=cwd, env=env, capture_output=True, text=True, timeout=900
-    )
+def wayside(*words, cwd, cluster=None):
+    command = [*(cluster.enter if cluster else ()), COMMAND, *map(str, words)]
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr
     return done
 
@@ -77,35 +62,28 @@ def test_baselines_and_ablations_run_and_reach_the_table(readings, tmp_path):
     assert federated == {"no-personalization": True, "clustered": True, "local-lstm": False}
 
 
-@pytest.fixture
-def short_folder():
-    """For Ray's sockets, whose paths are limited to about 100 bytes."""
-    with tempfile.TemporaryDirectory() as folder:
-        yield folder
-
-
 @pytest.mark.slow
-def test_trials_on_a_ray_cluster_give_what_this_machine_does(readings, tmp_path, short_folder):
-    pytest.importorskip("ray")
-    # Without this file in its home, Ray's head asks for cloud metadata even with usage statistics off.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}\n")
-    env = os.environ | {
-        "HOME": str(tmp_path),
-        "RAY_TMPDIR": short_folder,
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this keeps it to loopback
-    }
+def test_trials_on_a_ray_cluster_give_what_this_machine_does(readings, tmp_path):
     flags = ("--data", readings, *QUICK, "--trials", 3)
-    start = [sys.executable, "-c", CLUSTER]
-    with subprocess.Popen(
-        start, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as cluster:
-        address = cluster.stdout.readline().strip()
-        assert address.startswith("127.0.0.1:")
-        wayside("tune", *flags, "--ray", address, "--out", "there", cwd=tmp_path, env=env)
-    wayside("tune", *flags, "--out", "here", cwd=tmp_path, env=env)
+    with ray_cluster(tmp_path) as cluster:
+        wayside("tune", *flags, "--ray", cluster.address, "--out", "there", cwd=tmp_path, cluster=cluster)
+    wayside("tune", *flags, "--out", "here", cwd=tmp_path)
     there, here = (
         {str(trial["changes"]): trial["figures"]["validation"] for trial in trials_in(tmp_path / name)}
         for name in ("there", "here")
     )
     assert len(there) == 3 and there == pytest.approx(here)
+
+
+@pytest.mark.slow
+def test_a_simulation_on_a_ray_cluster_gives_what_this_machine_does(readings, tmp_path):
+    flags = ("--data", readings, "--model", "traffic-linear", "--set", "rounds=3")
+    with ray_cluster(tmp_path) as cluster:
+        wayside("simulate", *flags, "--ray", cluster.address, "--out", "there", cwd=tmp_path, cluster=cluster)
+        nodes = cluster.stop()
+    assert len(nodes) == len(set(nodes)) == 2  # one actor on each
+    wayside("simulate", *flags, "--out", "here", cwd=tmp_path)
+    there, here = (json.loads((tmp_path / name / "report.json").read_text()) for name in ("there", "here"))
+    assert (there["transport"], there["rounds"]) == ("pipes", 3) and there["bytes_up"] > 0
+    assert there["test"] == pytest.approx(here["test"])
+    assert there["validation"] == pytest.approx(here["validation"])

@@ -12,7 +12,6 @@ from edge_agent.tasks.definition import Dataset
 from fleet_core.errors import InputError
 from fleet_core.identity.keys import Identity
 from wayside.report.people import PeopleReport, compose, write_predictions
-from wayside.simulation.crew import cores, hire
 from wayside.simulation.exporting import export_for_people
 from wayside.simulation.federation import federate
 from wayside.simulation.occasion import Occasion
@@ -31,13 +30,14 @@ def run(simulation: Simulation, occasion: Occasion) -> PeopleReport:
         raise InputError("stream.enabled is for the traffic task. Leave it out")
     if simulation.faults.hostile and simulation.faults.attack in IN_READINGS:
         raise InputError(f"the fault {simulation.faults.attack} lies in traffic readings. Choose another")
-    with hire(cores()) as lines:
+    crew = occasion.crew
+    with crew.hire(min(crew.size, simulation.devices or crew.size)) as lines:
         occasion.watch("Reading the data")
         dataset = simulation.definition.read(simulation.data)
         simulation = _settled(simulation, len(dataset.people))
         outcomes = [_once(simulation, dataset, lines, occasion)]
     for more in range(1, simulation.seeds):
-        with hire(cores()) as lines:
+        with crew.hire(len(lines)) as lines:
             seed = (simulation.seed + more) % 2**32
             outcomes.append(_once(replace(simulation, seed=seed), dataset, lines, occasion))
     occasion.watch("Writing the report")

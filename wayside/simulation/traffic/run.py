@@ -11,7 +11,6 @@ from wayside.report.compose import compose
 from wayside.report.page import render
 from wayside.report.summary import TrafficReport
 from wayside.report.traffic import pooled, score, write_predictions
-from wayside.simulation.crew import cores, hire
 from wayside.simulation.exporting import WINDOW_MODELS, export_traffic
 from wayside.simulation.federation import federate
 from wayside.simulation.occasion import Occasion
@@ -20,8 +19,8 @@ from wayside.simulation.settings import DEFAULT_DEVICES, Simulation
 from wayside.simulation.stream.run import settle_stream, stream
 from wayside.simulation.traffic.central import train_centrally
 from wayside.simulation.traffic.districts import split_sensors
-from wayside.simulation.traffic.network import read_network
 from wayside.simulation.traffic.lockstep import review_groups
+from wayside.simulation.traffic.network import read_network
 from wayside.simulation.traffic.resident import form_districts
 
 LEAST_ROOM = 64  # sensors in an exported model, so that most runs find one export in the cache
@@ -32,8 +31,8 @@ def run(simulation: Simulation, occasion: Occasion) -> TrafficReport:
         raise InputError(
             "seeds is for tasks on people's records. For traffic, `wayside tune` compares over seeds"
         )
-    watch, streamed = occasion.watch, simulation.stream.enabled
-    with hire(0 if streamed else min(cores(), simulation.devices or DEFAULT_DEVICES)) as lines:
+    watch, crew, streamed = occasion.watch, occasion.crew, simulation.stream.enabled
+    with crew.hire(0 if streamed else min(crew.size, simulation.devices or DEFAULT_DEVICES)) as lines:
         watch("Reading the data")
         series, graph = read_network(simulation.data)
         devices = simulation.devices or min(DEFAULT_DEVICES, len(series.sensors))
