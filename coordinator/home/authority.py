@@ -4,6 +4,7 @@ Every certificate is valid from before 1970, so a board that boots with no clock
 it trusts is the one authority that its token named. Devices' certificates are judged by the broker's clock.
 """
 
+import hmac
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -98,6 +99,10 @@ class Authority:
             .add_extension(x509.CRLNumber(int(issued.timestamp())), critical=False)
             .sign(self.key, SHA256())
         )
+
+    def secret_for(self, purpose: str) -> str:
+        """The same after a restore, with no file of its own to lose."""
+        return hmac.new(pem(self.key), purpose.encode(), "sha256").hexdigest()
 
     @property
     def _identifier(self) -> x509.AuthorityKeyIdentifier:

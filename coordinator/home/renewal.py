@@ -9,6 +9,7 @@ from pathlib import Path
 from cryptography import x509
 
 from coordinator.broker.configuration import access_list, configuration
+from coordinator.cluster.rabbitmq import node_files, node_folder
 from coordinator.home import folder
 from coordinator.home.authority import DAY_S, Authority, alternative_names, new_key, pem, renewal_due
 from coordinator.store.devices import Revocations
@@ -30,6 +31,11 @@ def renew_files(home: folder.Home, authority: Authority, revoked: Revocations, n
         _write(home / folder.BROKER_ACCESS, access_list(settings.fleet, revoked.names)),
         _write(home / folder.BROKER_CONFIGURATION, configuration(home)),
     ]
+    for number, (host, _) in enumerate(settings.cluster.nodes, 1):
+        place = node_folder(home, number)
+        place.mkdir(parents=True, exist_ok=True)
+        changes.append(_certify(home, str(place / folder.SERVER), authority, "Wayside broker", [host], now))
+        changes += [_write(place / name, text) for name, text in node_files(home, authority, number).items()]
     for name in (folder.OPERATOR_TOKEN, folder.VIEWER_TOKEN):
         if not (home / name).exists():
             _write(home / name, secrets.token_urlsafe(32) + "\n")

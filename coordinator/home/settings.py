@@ -8,14 +8,14 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, field
 
+from coordinator.cluster.settings import HOST, LOOPBACK, Cluster
 from coordinator.trips.settings import TripSettings
 from fleet_core.identity.enrolment import Port
 from fleet_core.settings import Settings
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"  # names go into topics, certificates and the broker's access list
 NAME_RULE = "up to 63 letters, digits, dots, hyphens and underscores, beginning with a letter or digit"
-LOOPBACK = "127.0.0.1"
-_HOST = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]{0,62}(\.[A-Za-z0-9][A-Za-z0-9-]{0,62})*")
+_HOST = re.compile(HOST)
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 Positive = Annotated[int, Meta(ge=1, le=10**9)]
@@ -71,6 +71,7 @@ class CoordinatorSettings(Settings, frozen=True):
     offline_after_s: Positive = 5400  # of silence: six missed heartbeats
     limits: Limits = Limits()
     keep: Keep = Keep()
+    cluster: Cluster = Cluster()
     phones: Phones = Phones()
     trips: TripSettings = field(default_factory=TripSettings)  # the planner behind the phone app
 
@@ -100,6 +101,10 @@ class CoordinatorSettings(Settings, frozen=True):
     def local_host(self) -> str:
         """Where programs on this machine find the API and the broker."""
         return {"0.0.0.0": LOOPBACK, "::": "::1"}.get(self.listen_on, self.listen_on)
+
+    def brokers_for(self, name: str) -> list[tuple[str, int]]:
+        """Where this machine finds the broker, in the order in which to try on behalf of `name`."""
+        return self.cluster.nodes_for(name) or [(self.local_host, self.broker_port)]
 
     @property
     def api_url(self) -> str:

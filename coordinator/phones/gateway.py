@@ -19,6 +19,7 @@ from coordinator.phones.roll import Roll
 from coordinator.service.allowance import Allowance
 from coordinator.service.desk import Desk
 from fleet_core.errors import ProtocolError
+from fleet_core.transport.mqtt import client_id
 
 GREETING_S = 10.0
 PACKETS_PER_S, PACKET_BURST = 20, 200  # from one phone
@@ -62,12 +63,9 @@ class Gateway:
         over = self._open[name] = asyncio.Event()
         try:
             await self._pace(name, PACKETS_PER_S)  # a handshake is worth many packets
-            tls = speaking_as(name, self._authority)
-            async with asyncio.timeout(GREETING_S):
-                address = self._settings.local_host, self._settings.broker_port
-                reader, writer = await asyncio.open_connection(*address, ssl=tls)
+            reader, writer = await self._dial(name)
             with contextlib.closing(writer):
-                writer.write(greeting.whole)
+                writer.write(packets.greeting_as(client_id(self._settings.fleet, name), greeting))
                 ways = self._carry_up(name, incoming, writer), _carry_down(reader, socket), over.wait()
                 tasks = [asyncio.ensure_future(way) for way in ways]
                 try:
@@ -80,6 +78,14 @@ class Gateway:
             if self._open.get(name) is over:
                 del self._open[name]
                 self._desk.ask(lambda _: self._roll.disconnected(name))
+
+    async def _dial(self, name: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        tls = speaking_as(name, self._authority)
+        for node in self._settings.brokers_for(name):
+            with contextlib.suppress(OSError):
+                async with asyncio.timeout(GREETING_S):
+                    return await asyncio.open_connection(*node, ssl=tls)
+        raise ConnectionError("no broker answers")
 
     async def _carry_up(
         self, name: str, incoming: AsyncIterator[packets.Packet], writer: asyncio.StreamWriter

@@ -40,12 +40,19 @@ def credentials(packet: Packet) -> tuple[str, bytes]:
     """The name and the proof in a connection's first packet, whose password is the proof in Base64."""
     if packet.whole[0] != CONNECT or not packet.body.startswith(GREETING):
         raise ProtocolError("not a clean MQTT 3.1.1 connection")
-    _client_id, rest = _field(packet.body[len(GREETING) + 2 :])  # the broker puts the name in its place
+    _client_id, rest = _field(packet.body[len(GREETING) + 2 :])  # the gateway puts its own in its place
     name, rest = _field(rest)
     try:
         return name.decode("ascii"), base64.b64decode(_field(rest)[0])
     except ValueError:
         raise ProtocolError("malformed packet") from None
+
+
+def greeting_as(client: str, greeting: Packet) -> bytes:
+    """For the broker: without the name and password, which RabbitMQ would prefer to the certificate."""
+    keepalive = greeting.body[len(GREETING) : len(GREETING) + 2]
+    body = GREETING[:-1] + b"\x02" + keepalive + len(client).to_bytes(2) + client.encode()
+    return bytes([CONNECT, len(body)]) + body
 
 
 def screen(packet: Packet, fleet: str, name: str) -> None:

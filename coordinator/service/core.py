@@ -37,6 +37,7 @@ class Service:
         self.store = Store(home / folder.STORE)
         self.registry = Registry(self.store, self.settings, self.authority, identity.public_key, clock)
         self.jobs = Jobs(self.store, self.settings, self.registry, clock)
+        self.jobs.fleet.dispatch.settings = self.settings.cluster
         keys = {name: row.public_key for name, row in self.registry.devices.items() if row.public_key}
         self.door = Door(identity, keys, self.jobs, self.settings.limits, clock)
         self.files_fault: str | None = None  # why certificates or the broker's files are out of date
@@ -90,8 +91,9 @@ class Service:
         if self.files_fault:
             problems.append(f"cannot write certificates or the broker's files ({self.files_fault})")
         if not self.door.reachable():
-            problems.append("not connected to the broker. Check that Mosquitto is running")
-        elif not self.broker_in_hand:
+            broker = "RabbitMQ" if self.settings.cluster.brokers else "Mosquitto"
+            problems.append(f"not connected to the broker. Check that {broker} is running")
+        elif not (self.broker_in_hand or self.settings.cluster.brokers):
             problems.append(
                 "cannot signal the broker, so its certificate will lapse and it will not learn of revocations. "
                 f"Run it on this host, as this user, with -c {self.home / folder.BROKER_CONFIGURATION}"

@@ -14,6 +14,7 @@ import structlog
 from coordinator.api.app import build_app
 from coordinator.api.server import serving
 from coordinator.broker.process import Mosquitto, find_mosquitto, listen
+from coordinator.cluster.access import access_route
 from coordinator.home import folder
 from coordinator.home.authority import DAY_S
 from coordinator.home.moving import alone_in
@@ -24,6 +25,7 @@ from coordinator.service.logs import log_as_json
 from coordinator.store.database import StoreUnwritable
 from fleet_core.heap import collect_rarely
 from fleet_core.identity.https import trusting
+from fleet_core.identity.keys import COORDINATOR
 from fleet_core.kernels.warm import warm_up
 from fleet_core.transport.mqtt import Broker, Switchboard
 
@@ -36,6 +38,7 @@ log = structlog.get_logger()
 def run_coordinator(home: folder.Home, start_broker: bool) -> None:
     """With `start_broker`, it starts Mosquitto whenever none is running with the fleet's configuration."""
     settings, broker, stop = home.settings, Mosquitto(home), threading.Event()
+    start_broker = start_broker and not settings.cluster.brokers
     if start_broker:
         find_mosquitto()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -62,22 +65,24 @@ def run_coordinator(home: folder.Home, start_broker: bool) -> None:
             broker.reload()
 
         take_up_files()
-        service.on_new_files, service.on_revoked = (
-            take_up_files,
-            partial(broker.evict, authority=service.authority),
-        )
+        service.on_new_files = take_up_files
+        if not settings.cluster.brokers:
+            service.on_revoked = partial(broker.evict, authority=service.authority)
         stack.callback(broker.stop)
         if start_broker:
             broker.start()
         warm_up()
         board = stack.enter_context(Switchboard())
-        station = board.attach(
-            service.door, Broker(settings.local_host, settings.broker_port, client_tls, 30)
-        )
+        nodes = settings.brokers_for(COORDINATOR)
+        station = board.attach(service.door, Broker(*nodes[0], client_tls, 30, nodes))
         service.door.reachable = lambda: station.subscribed
         desk = Desk(service, board.wake)
         tend_phones = stack.enter_context(serving_phones(service, desk))
-        stack.enter_context(serving(build_app(home, desk), listener, server_tls))
+        app = build_app(home, desk)
+        if settings.cluster.brokers:  # answered off the desk, as a dictionary may be read from any thread
+            secret = service.authority.secret_for("broker")
+            app.routes.append(access_route(settings.fleet, secret, service.door.knows))
+        stack.enter_context(serving(app, listener, server_tls))
         log.info("running", fleet=settings.fleet, api=settings.api_url, broker_port=settings.broker_port)
         collect_rarely()
         _loop(service, board, desk, broker, start_broker, tend_phones, stop)

@@ -32,6 +32,8 @@ def exclusion(service: Service, run: JobRun, name: str) -> str | None:
     """Why a device that is online is not taking part in this job. None if it is."""
     fleet, roster = service.jobs.fleet, run.roster
     if not fleet.aims_at(run, name):
+        if fleet.is_worker(name):
+            return "a worker, which opens sums and trains nothing"
         if is_phone(name):
             return f"the job is not tagged {PHONES}"
         return f"not tagged {' or '.join(sorted(run.tags))}"

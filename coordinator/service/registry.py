@@ -148,9 +148,8 @@ class Registry:
                 held = self._certify(row)
                 audit.note(self._store, self._clock(), row.name, "device.renew", row.name)
         every_s = settings.certificate_days * DAY_S / ASKS_PER_LIFE
-        return e.Grant(
-            settings.fleet, row.name, held.pem, self._coordinator_key, settings.broker_port, every_s
-        )
+        reach = settings.broker_port, every_s, tuple(settings.cluster.nodes_for(row.name))
+        return e.Grant(settings.fleet, row.name, held.pem, self._coordinator_key, *reach)
 
     def _certify(self, row: DeviceRow) -> CertificateRow:
         expires_at = self._clock() + self._settings.certificate_days * DAY_S

@@ -44,6 +44,10 @@ def topic_for(fleet: str, sender: str, recipient: str) -> str:
     return f"{fleet}/down/{recipient}" if sender == COORDINATOR else f"{fleet}/up/{sender}"
 
 
+def client_id(fleet: str, name: str) -> str:
+    return f"{fleet}-{name}"
+
+
 def wire_bytes(topic: str, frame: bytes | bytearray) -> int:
     return PACKET_BYTES + len(topic) + len(frame)
 
@@ -89,7 +93,7 @@ class Station:
         self._is_coordinator = name == COORDINATOR
         self._heard = topic_for(fleet, "+" if self._is_coordinator else COORDINATOR, name)
 
-        client = self._client = Client(CallbackAPIVersion.VERSION2, client_id=f"{fleet}-{name}")
+        client = self._client = Client(CallbackAPIVersion.VERSION2, client_id=client_id(fleet, name))
         client.max_inflight_messages = 0  # the links bound what is in flight
         if broker.tls:
             client.tls_set_context(broker.tls)

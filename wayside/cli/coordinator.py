@@ -30,6 +30,22 @@ def run(
 
 
 @app.command()
+def worker(
+    state: Annotated[Path, typer.Option(metavar="DIR", help="Where it keeps its key. One for each worker.")],
+    token: Annotated[
+        str | None,
+        typer.Option(
+            envvar="WAYSIDE_TOKEN", help="From `wayside fleet enroll NAME --tag sum-worker`. Needed once."
+        ),
+    ] = None,
+) -> None:
+    """Open large sums for the coordinator, from this machine or another, until interrupted."""
+    from wayside.operating.worker import run_worker
+
+    run_worker(state, token)
+
+
+@app.command()
 def backup(file: Backup, fleet: FleetFolder = FLEET) -> None:
     """Write the store, settings and keys to one file. The coordinator may be running."""
     from coordinator.home.backup import back_up

@@ -41,8 +41,12 @@ def init(
     print(f"Founded fleet {settings.fleet} in {fleet}. The folder holds its keys: keep it private.")
     if host is None and settings.host == "localhost":
         print("Only this machine can join. For real devices, give --host.")
+    elif settings.cluster.brokers:
+        print(f"Devices must reach {settings.host} on port {settings.api_port}, and the RabbitMQ nodes.")
     else:
         print(f"Devices must reach {settings.host} on ports {settings.api_port} and {settings.broker_port}.")
+    if settings.cluster.brokers:
+        print(f"Start each RabbitMQ node with its folder under {fleet / 'rabbitmq'}.")
     print(f"Next: wayside coordinator run{'' if fleet == FLEET else f' --fleet {fleet}'}")
 
 
