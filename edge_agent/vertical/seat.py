@@ -53,7 +53,7 @@ class Seat:
         self.outbox: deque[Letter] = deque()
         self.offered = False
         self._terms, self._names = terms, names
-        self._posts: queue.SimpleQueue[Post] = queue.SimpleQueue()
+        self._posts: queue.SimpleQueue[Post | Exception] = queue.SimpleQueue()
         self._post: Post | None = None
         self._paid_to = -math.inf
 
@@ -76,6 +76,12 @@ class Seat:
             except InputError:
                 post.tell_all(STOP, "see its own messages. Start the parties again, and they resume")
                 raise
+
+    def fail(self, error: Exception) -> None:
+        """The network thread has died, and the work must not wait for it."""
+        self._posts.put(error)
+        if self._post:
+            self._post.close()
 
     def connected(self, peer: str, now: float) -> m.Outgoing:
         return self.lost(peer, now)
@@ -129,7 +135,7 @@ class Seat:
 
     def _next_post(self, patience_s: float) -> Post:
         try:
-            return self._posts.get(timeout=patience_s)
+            post = self._posts.get(timeout=patience_s)
         except queue.Empty:
             cause = (
                 f"Start all of {', '.join(self._names)} with this plan"
@@ -137,6 +143,9 @@ class Seat:
                 else f"Check that the coordinator is up, and that job {self._terms.job_id} is running"
             )
             raise InputError(f"the parties did not meet within {patience_s:g} s. {cause}") from None
+        if isinstance(post, Exception):
+            raise post
+        return post
 
 
 class _Line(Endpoint):
@@ -146,12 +155,20 @@ class _Line(Endpoint):
 
 
 @contextlib.contextmanager
+def _failures_to(seat: Seat) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        seat.fail(error)
+
+
+@contextlib.contextmanager
 def connected(access: Access, seat: Seat) -> Iterator[None]:
     """Keeps the connection up from a thread, so that long work never looks like silence."""
     line, leaving = _Line(access.identity, {COORDINATOR: access.coordinator_key}, seat), threading.Event()
 
     def serve() -> None:
-        with board:
+        with board, _failures_to(seat):
             while not leaving.is_set():
                 board.turn()
             until = time.monotonic() + FAREWELL_S

@@ -113,8 +113,14 @@ class Plan:
 
     @property
     def digest(self) -> bytes:
-        models = [(one.manifest.spans, one.graphs, one.weights.tobytes()) for one in self.models.values()]
-        return hashlib.sha256(msgspec.msgpack.encode((self.terms, models), order="deterministic")).digest()
+        """Of what bears on training, so that a release which adds a setting leaves it the same."""
+        terms, job = self.terms, self.terms.job
+        ways = terms.job_id, terms.parties, terms.intersection, terms.sums, terms.encoders, terms.region
+        steps = job.seed, job.rounds, job.training.batch_size, job.training.learning_rate
+        privacy = job.privacy.budget, job.privacy.delta, job.privacy.example_clip
+        numbers = [float(one) for one in (*steps, job.training.final_rate_share, *privacy, terms.testing)]
+        models = [(one.graphs, one.weights.tobytes()) for one in self.models.values()]
+        return hashlib.sha256(msgspec.msgpack.encode((ways, numbers, models), order="deterministic")).digest()
 
     def save(self, folder: Path) -> None:
         for name, artifact in self.models.items():
