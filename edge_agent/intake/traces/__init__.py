@@ -1,0 +1,1 @@
+"""The one reader of GPS traces: GeoLife folders, GPX files and tables."""

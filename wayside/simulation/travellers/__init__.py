@@ -1,0 +1,1 @@
+"""Simulated people on real streets, and the GPS files that their loggers write."""
