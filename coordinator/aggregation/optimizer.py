@@ -5,10 +5,12 @@ import math
 import numpy as np
 
 from coordinator.aggregation.newton import Newton
+from coordinator.aggregation.pooler import Pooler
 from fleet_core.arrays import Floats
 from fleet_core.artifact.folder import Artifact
 from fleet_core.estimation import estimated
 from fleet_core.job.spec import Job
+from fleet_core.pooling import pooled
 
 SQUARE_DECAY = 0.99
 
@@ -42,11 +44,13 @@ class ServerOptimizer:
         return change
 
 
-Optimizer = ServerOptimizer | Newton
+Optimizer = ServerOptimizer | Newton | Pooler
 
 
 def optimizer_for(job: Job, artifact: Artifact) -> Optimizer:
     """A model whose updates carry curvature gets Newton's method, as no other would read them rightly."""
     if estimated(artifact.manifest):
         return Newton(job, artifact)
+    if pooled(artifact.manifest):
+        return Pooler(job, artifact.manifest)
     return ServerOptimizer(job, artifact.manifest.shared)

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec.structs import replace
 
-from edge_agent.rounds.learner import Learner
+from edge_agent.rounds.learner import Learner, SparseLearner
 from edge_agent.tasks.examples import Examples, size
 from edge_agent.tasks.task import Predict, Score
 from edge_agent.training.engine import Engine
-from fleet_core.arrays import Batch, Floats
+from fleet_core.arrays import Batch, Floats, Indices
 from fleet_core.errors import InputError
 from fleet_core.job.spec import Job
 from fleet_core.kernels.clip import clip
@@ -75,19 +75,22 @@ class Crowd(Learner):
         total = np.zeros_like(base)
         for member in self.members.values():
             member.pace, member.guarded = self.pace, self.guarded
-            update = member.update(base, round_)
+            places, update = _entries(member, base, round_)
             if not np.isfinite(update).all():
                 continue
             if self.job.privacy.unit == "subject":
                 clip(update, self.job.privacy.example_clip)
-            total += update
+            total[places] += update
         summed = self.job.privacy.unit == "subject" or all(one.additive for one in self.members.values())
         return total if summed else total / np.float32(len(self.members))
 
     def score(self, weights: Floats, examples: int | None = None) -> Score | None:
-        shared, asked = weights[: self.shared], list(self.members.values())[:examples]
-        each = examples and max(examples // len(asked), 1)
-        return mean_score([member.score(member.with_personal(shared), each) for member in asked])
+        own, asked = weights.copy(), list(self.members.values())[:examples]
+        each, scores = examples and max(examples // len(asked), 1), []
+        for member in asked:
+            own[self.shared :] = member.personal
+            scores.append(member.score(own, each))
+        return mean_score(scores)
 
 
 def members_of(learner: Learner, people: Mapping[str, Examples]) -> Mapping[str, Learner]:
@@ -111,6 +114,12 @@ def learner_for(
 def mean_score(scores: list[Score | None]) -> Score | None:
     found = [(score.error, score.baseline_error) for score in scores if score]
     return Score(*np.mean(found, axis=0).tolist()) if found else None
+
+
+def _entries(member: Learner, base: Floats, round_: int) -> tuple[Indices | slice, Floats]:
+    if isinstance(member, SparseLearner):
+        return member.entries(base, round_)
+    return slice(None), member.update(base, round_)
 
 
 def _joined(batches: list[Batch]) -> Batch:

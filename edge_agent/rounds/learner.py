@@ -1,6 +1,7 @@
 """A device's heavy work for one job: training, scoring a candidate, and personalizing what it serves."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from edge_agent.tasks.task import LocalData, Score
 from edge_agent.training.engine import Engine, TrainState
-from fleet_core.arrays import Floats
+from fleet_core.arrays import Floats, Indices
 from fleet_core.errors import InputError
 from fleet_core.job.spec import Job
 from fleet_core.privacy.release import VOTE_SPAN
@@ -124,6 +125,21 @@ class Learner:
         clip = self.job.privacy.example_clip
         total = self.engine.clipped_gradient(self.with_personal(base), examples, clip, self.rng)
         return total / np.float32(-each)
+
+
+class SparseLearner(Learner, ABC):
+    """Its update touches few weights. It is still sent whole, so nobody sees which."""
+
+    additive = True
+
+    @abstractmethod
+    def entries(self, base: Floats, round_: int) -> tuple[Indices, Floats]:
+        """The update as distinct places among the shared weights, and its values there."""
+
+    def update(self, base: Floats, round_: int) -> Floats:
+        update, (places, values) = np.zeros_like(base), self.entries(base, round_)
+        update[places] = values
+        return update
 
 
 def _unpaced(steps: int) -> Iterator[int]:
