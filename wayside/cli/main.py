@@ -13,6 +13,7 @@ from wayside.cli.export import export
 from wayside.cli.flash import flash
 from wayside.cli.forecast import forecast, predict
 from wayside.cli.match import match
+from wayside.cli.protect import protect
 from wayside.cli.simulate import SimulateCommand, demo, simulate
 from wayside.cli.transfer import transfer
 from wayside.cli.tune import tune
@@ -25,7 +26,7 @@ EXTRAS |= {
     "coordinator": "coordinator",
     "fleet": "coordinator",
 }
-EXTRAS |= {"bundle": "flash", "flash": "flash", "deploy": "flash", "update": "flash"}
+EXTRAS |= {"protect": "traces", "bundle": "flash", "flash": "flash", "deploy": "flash", "update": "flash"}
 EXTRAS |= {"transfer": "simulate", "tune": "tune", "trips": "trips", "phone": "coordinator", "match": "roads"}
 EXTRAS |= {"vertical": "vertical", "traces": "roads"}
 
@@ -43,6 +44,7 @@ app.command(cls=SimulateCommand)(transfer)
 app.command()(export)
 app.command()(forecast)
 app.command()(predict)
+app.command()(protect)
 app.command()(match)
 app.command()(bundle)
 app.command()(flash)
