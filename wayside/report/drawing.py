@@ -47,8 +47,14 @@ def draw(title: str, plot: Callable[[Axes], str], size: tuple[float, float] = (5
         axes = figure.add_subplot()
         if not (caption := plot(axes)):
             return None
+        if axes.get_ylabel():  # long numbers, such as flows, would push it off the picture
+            digits = min(max((len(tick.get_text()) for tick in axes.get_yticklabels()), default=0), 8)
+            box, left = axes.get_position(original=True), (0.4 + 0.09 * digits) / size[0]
+            if left > box.x0:
+                axes.set_position((left, box.y0, box.x1 - left, box.height))
         if names := axes.get_legend_handles_labels()[1]:
             columns = 3 if sum(sorted(map(len, names))[-3:]) <= 9 * size[0] else 2
+            figure.subplots_adjust(top=min(0.86, 0.98 - 0.2 * -(-len(names) // columns) / size[1]))
             axes.legend(
                 loc="lower left",
                 bbox_to_anchor=(0, 1),
