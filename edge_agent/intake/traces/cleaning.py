@@ -22,7 +22,9 @@ LEAST_CLASHES = 10
 SOLAR = "People whose local clock was taken from the longitude; set data.timezone to be exact"
 
 
-def clean(person: str, parts: Sequence[Fixes], settings: TraceData, faults: Faults) -> Trace:
+def clean(
+    person: str, parts: Sequence[Fixes], settings: TraceData, faults: Faults, from_table: bool = False
+) -> Trace:
     place = f"person {person[:40]!r}"
     time_s, degrees = np.concatenate([p.time_s for p in parts]), np.concatenate([p.degrees for p in parts])
     mode = np.concatenate(
@@ -44,7 +46,7 @@ def clean(person: str, parts: Sequence[Fixes], settings: TraceData, faults: Faul
     keep = keep[np.argsort(time_s[keep], kind="stable")]
     repeats = np.flatnonzero(np.diff(time_s[keep]) == 0) + 1
     clashes = (great_circle_m(degrees[keep[repeats]], degrees[keep[repeats - 1]]) > CLASH_M).sum()
-    if len(parts) == 1 and clashes > max(MOST_CLASHES * len(keep), LEAST_CLASHES):
+    if from_table and clashes > max(MOST_CLASHES * len(keep), LEAST_CLASHES):
         raise InputError(
             f"{place} is often in two places at once. If the table holds several people, set data.person"
         )

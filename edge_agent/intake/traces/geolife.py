@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -77,7 +78,16 @@ def _unix_s(parts: tuple[str | bytes, ...]) -> float:
         return np.nan
 
 
-def read_labels(source: Source, settings: DataSettings, faults: Faults) -> Labels:
+def read_labels(sources: Iterable[Source], settings: DataSettings, faults: Faults) -> Labels:
+    each = [_labels(source, settings, faults) for source in sources]
+    return Labels(
+        np.concatenate([one.span_s for one in each]),
+        np.concatenate([one.mode for one in each]),
+        each[0].place,
+    )
+
+
+def _labels(source: Source, settings: DataSettings, faults: Faults) -> Labels:
     lines = source.data.decode("utf-8-sig", "replace").strip().splitlines()
     found = [_LABEL.fullmatch(line) for line in lines]
     if all(found[1:]) and not (found and not found[0] and re.search(r"\d", lines[0])):

@@ -28,8 +28,12 @@ _TRACK = re.compile(r"(.+)\.(plt|gpx)(\.(gz|xz|bz2))?", re.IGNORECASE)
 @dataclass
 class _Belongings:
     tracks: list[Path] = field(default_factory=list)
-    labels: Path | None = None
+    homes: dict[Path, None] = field(default_factory=dict)
     rows: list[Fixes] = field(default_factory=list)
+
+    @property
+    def labels(self) -> list[Path]:
+        return [home / "labels.txt" for home in self.homes if (home / "labels.txt").is_file()]
 
 
 def holds_traces(paths: Sequence[Path]) -> bool:
@@ -64,7 +68,7 @@ class TraceReader:
     def __iter__(self) -> Iterator[Trace]:
         people = self._gather()
         # Those with labels come first, so that a copied file stays with someone who labelled it.
-        for person in sorted(people, key=lambda name: (people[name].labels is None, natural_order(name))):
+        for person in sorted(people, key=lambda name: (not people[name].labels, natural_order(name))):
             trace = self._trace(person, people.pop(person))
             if trace and len(trace) > 1:
                 self._centres.append(trace.degrees[len(trace) // 2].tolist())
@@ -85,8 +89,7 @@ class TraceReader:
                 home = file.parent.parent if file.parent.name.lower() == "trajectory" else file.parent
                 own = people[_owner(home, path)]
                 own.tracks.append(file)
-                if len(own.tracks) == 1 and (home / "labels.txt").is_file():
-                    own.labels = home / "labels.txt"
+                own.homes[home] = None
             if not tracks:
                 self._gather_tables(path, people)
             elif path.is_dir() and (tables := sorted(path.glob("*.csv"))):
@@ -119,7 +122,10 @@ class TraceReader:
                 people[person or alone].rows.append(fixes)
 
     def _trace(self, person: str, own: _Belongings) -> Trace | None:
-        parts, points = own.rows, 0
+        parts, points = list(own.rows), 0
+        self.faults.add(
+            "People of one name in several folders, joined", len(own.homes) > 1, repr(person[:40])
+        )
         for source in open_sources(own.tracks):
             self.files += 1
             if self._is_copy(source, person):
@@ -133,10 +139,10 @@ class TraceReader:
                 )
         if not parts:
             return None
-        trace = clean(person, parts, self.settings, self.faults)
+        trace = clean(person, parts, self.settings, self.faults, from_table=bool(own.rows))
         if not own.labels:
             return trace
-        labels = read_labels(next(open_sources([own.labels])), self.settings.for_tables(), self.faults)
+        labels = read_labels(open_sources(own.labels), self.settings.for_tables(), self.faults)
         mode, leg = labelled(trace.time_s, labels, self.faults)
         return replace(trace, mode=mode, leg=leg)
 

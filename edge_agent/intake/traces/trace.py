@@ -61,5 +61,9 @@ class Faults:
             self.counts[kind] += int(count)
             self._first.setdefault(kind, place)
 
+    def absorb(self, other: "Faults") -> None:
+        for kind, count in other.counts.items():
+            self.add(kind, count, other._first[kind])
+
     def notes(self) -> list[str]:
         return [f"{kind}: {count:,} (first: {self._first[kind]})." for kind, count in self.counts.items()]
