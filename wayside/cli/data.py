@@ -6,16 +6,19 @@ import json
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import typer
 
 from edge_agent.intake.settings import DataSettings
-from fleet_core.settings import MAX_FILE_BYTES, Settings, load_settings
+from fleet_core.errors import InputError
+from fleet_core.settings import MAX_FILE_BYTES, Settings, load_settings, peek
 from wayside.cli.options import Overrides
 
-app = typer.Typer(help="Look at traffic data before training on it.", no_args_is_help=True)
+S = TypeVar("S", bound=Settings)
+
+app = typer.Typer(help="Look at data before training on it.", no_args_is_help=True)
 
 
 @app.command()
@@ -26,9 +29,42 @@ def inspect(
     overrides: Overrides = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every sensor's figures.")] = False,
     heatmap: Annotated[Path | None, typer.Option(help="Save a heat map as .png, .svg or .pdf.")] = None,
+    task: Annotated[
+        str | None, typer.Option(help="Read the files as this task does, if they do not tell.")
+    ] = None,
 ) -> None:
-    """Show what was understood, the data's health, and the job file lines that read it."""
-    settings = _load_data_table(job, overrides or [])
+    """Show what was understood of traffic readings, check-ins or GPS traces, and what is wrong with them."""
+    from wayside.inspection.kinds import BY_TASK, kind_of
+
+    paths, overrides = paths or [], overrides or []
+    if task and task.lower() not in BY_TASK:
+        raise InputError(f"--task {task} cannot be inspected. Choose {', '.join(BY_TASK)}")
+    named = BY_TASK.get((task or peek("task", job, [], {}) or "").lower())
+    kind = named or ("traffic" if graph else kind_of(paths))
+    if kind == "traffic":
+        _inspect_traffic(paths, _load_data_table(DataSettings, job, overrides), graph, as_json, heatmap)
+        return
+    if graph or heatmap:
+        raise InputError(
+            f"--graph and --heatmap are for traffic readings, and these are {kind}. Leave them out"
+        )
+    from edge_agent.intake.checkins import CheckinData
+    from edge_agent.intake.traces.settings import TraceData
+    from wayside.inspection.people import describe_people, inspect_checkins, inspect_traces
+
+    given = {"paths": tuple(map(str, paths))} if paths else {}
+    if kind == "traces":
+        found = inspect_traces(msgspec.structs.replace(_load_data_table(TraceData, job, overrides), **given))
+    else:
+        found = inspect_checkins(
+            msgspec.structs.replace(_load_data_table(CheckinData, job, overrides), **given)
+        )
+    print(json.dumps(found.as_json(), indent=2) if as_json else describe_people(found))
+
+
+def _inspect_traffic(
+    paths: list[Path], settings: DataSettings, graph: Path | None, as_json: bool, heatmap: Path | None
+) -> None:
     if graph:
         settings = msgspec.structs.replace(settings, graph=str(graph))
     from edge_agent.intake.graph import read_graph
@@ -57,15 +93,15 @@ def inspect(
         print(describe(summary, as_text(series, health.suspect)))
 
 
-def _load_data_table(job: Path | None, overrides: Sequence[str]) -> DataSettings:
+def _load_data_table(table: type[S], job: Path | None, overrides: Sequence[str]) -> S:
     """Accepts the job file's other keys unread, so that a device needs none of the job's other parts."""
     others: set[str] = set()
     with contextlib.suppress(OSError, ValueError, RecursionError):  # load_settings words these
         if job and job.stat().st_size <= MAX_FILE_BYTES:
             others = {key.lower() for key in tomllib.loads(job.read_text(encoding="utf-8-sig"))}
     # Data keys outside the table are a mistake worth naming.
-    others -= {"data", *DataSettings.__struct_fields__}
+    others -= {"data", *table.__struct_fields__}
     fields: list[Any] = [(key, Any, None) for key in others if key.isidentifier()]
-    kind: Any = msgspec.defstruct("Job", [("data", DataSettings, DataSettings()), *fields], bases=(Settings,))
-    settings: DataSettings = load_settings(kind, job, overrides).data
+    kind: Any = msgspec.defstruct("Job", [("data", table, table()), *fields], bases=(Settings,))
+    settings: S = load_settings(kind, job, overrides).data
     return settings
