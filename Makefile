@@ -7,7 +7,7 @@ INVENTORY ?= hwtests/hil/inventory.toml
 HWTESTS ?= hwtests/hil hwtests/boot
 HWTEST = $(BIN)/pytest -v --tb=short -o junit_family=xunit1 --junitxml=build/$@/junit.xml
 
-.PHONY: demo test test-slow hwtest hwtest-arm fuzz lint bench install develop classic peers constraints
+.PHONY: demo test test-slow test-cluster hwtest hwtest-arm fuzz lint bench install develop classic peers constraints
 
 demo: install
 	$(BIN)/wayside demo --out demo-run
@@ -17,6 +17,13 @@ test: develop classic
 
 test-slow: develop classic
 	$(BIN)/pytest -q -m slow
+
+test-cluster: develop build/rabbitmq/bin/rabbitmq-server
+	PATH="$$PATH:$(CURDIR)/build/rabbitmq/bin" unshare -rn sh -c 'ip link set lo up && exec "$$@"' sh \
+	  $(BIN)/pytest -q -m slow tests/coordinator/cluster
+
+build/rabbitmq/bin/rabbitmq-server:
+	micromamba create --yes --quiet --prefix $(CURDIR)/build/rabbitmq --channel conda-forge 'rabbitmq-server=4.2'
 
 hwtest: develop
 	$(HWTEST) $(HWTESTS) $(if $(findstring hwtests/hil,$(HWTESTS)),--inventory='$(INVENTORY)')
