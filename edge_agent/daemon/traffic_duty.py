@@ -27,12 +27,12 @@ from edge_agent.serving.routes import TrafficRoutes
 from edge_agent.serving.site_broker import SiteBroker
 from edge_agent.serving.sources import Sources
 from edge_agent.serving.web import Route
-from edge_agent.tasks.traffic.data import load_traffic_model
+from edge_agent.tasks.traffic.data import load_traffic_model, trained_isolated
 from edge_agent.training.engine import Engine
 from fleet_core.artifact.folder import Artifact
 from fleet_core.artifact.manifest import Manifest
 from fleet_core.errors import InputError
-from fleet_core.job.spec import TRAFFIC, Job
+from fleet_core.job.spec import TRAFFIC, Job, Privacy
 
 TOO_FEW = "waiting for readings: there are too few to train on yet"
 
@@ -146,4 +146,6 @@ class TrafficDuty:
 
 def _borrow(folder: Path) -> Model:
     artifact = load_traffic_model(folder)
-    return Model(Origin(0, 0, personalized=False), Job(), Engine(artifact), artifact.weights)
+    room = int(artifact.manifest.settings["sensors"])
+    job = Job(privacy=Privacy(unit="subject", subjects=room)) if trained_isolated(artifact) else Job()
+    return Model(Origin(0, 0, personalized=False), job, Engine(artifact), artifact.weights)

@@ -6,10 +6,12 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+from edge_agent.intake.series import Series
 from fleet_core.artifact.folder import save_artifact
 from fleet_core.errors import InputError
 from model_export.catalog import build_artifact
 from wayside.cli.main import app
+from wayside.simulation.traffic.transfer import transfer
 
 
 @pytest.fixture
@@ -43,3 +45,21 @@ def test_it_overwrites_no_input_and_takes_no_training_setting(command, tmp_path)
         command("--predictions", str(tmp_path / "speeds.csv"))
     with pytest.raises(InputError, match="nothing is trained"):
         command("--set", "rounds=3")
+
+
+@pytest.mark.parametrize("per_example", [False, True])
+def test_a_model_trained_on_isolated_sensors_is_fed_no_other_sensor(per_example):
+    artifact = build_artifact("traffic-linear", per_example=per_example)
+    weights = np.random.default_rng(0).normal(0, 1e-3, artifact.weights.size).astype(np.float32)
+    head = next(span for span in artifact.manifest.spans if span.name == "head.bias")
+    weights[head.place] = 0.1
+    values = np.float32(92.9) + np.arange(200, dtype=np.float32)[:, None] * np.float32([1, 1])
+    times = np.datetime64("2026-03-02T00:00:00") + 3600 * np.arange(200)
+
+    def first_sensors():
+        series = Series(("a", "b"), values, times, 3600)
+        return transfer(replace(artifact, weights=weights), series, devices=1).forecast[:, :, 0]
+
+    before = first_sensors()
+    values[165:, 1] /= 2
+    assert np.array_equal(first_sensors(), before) == per_example

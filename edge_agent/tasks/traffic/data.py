@@ -15,7 +15,7 @@ from edge_agent.tasks.traffic.baselines import newest_readings
 from edge_agent.tasks.traffic.cleaning import clean
 from edge_agent.tasks.traffic.context import CONTEXT, Context
 from edge_agent.tasks.traffic.features import FEATURES, GAIN, Features
-from edge_agent.tasks.traffic.scoring import HORIZON, Split, target_steps
+from edge_agent.tasks.traffic.scoring import HORIZON, Split, target_steps, thinned
 from edge_agent.tasks.traffic.vicinity import Vicinity
 from edge_agent.tasks.traffic.windows import Windows
 from fleet_core.arrays import Batch, Flags, Floats, Indices
@@ -160,8 +160,7 @@ class TrafficData:
 
         That is every horizon at which it won over the whole device, and every sensor on which it won clearly.
         """
-        origins = self.split.validation
-        origins = origins[:: max(1, -(-len(origins) // _CALIBRATION_ORIGINS))]
+        origins = thinned(self.split.validation, _CALIBRATION_ORIGINS)
         truth = self.series.values[target_steps(origins)]
         known = np.isfinite(truth)
         model = np.abs(self.forecast(predict, origins) - truth).sum(axis=0, where=known)
@@ -216,6 +215,11 @@ def load_traffic_model(folder: Path) -> Artifact:
     if "sensors" not in artifact.manifest.settings or artifact.manifest.task not in (None, "traffic"):
         raise InputError(f"{folder}: not a traffic model. Give the artifact folder of a traffic run")
     return artifact
+
+
+def trained_isolated(artifact: Artifact) -> bool:
+    """A model that clips per example has only ever seen zeros for other sensors, so it must get them still."""
+    return "clipped" in artifact.graphs
 
 
 def _check_fit(series: Series, graph: Floats | None, settings: Mapping[str, int | float | str]) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_agent.tasks.traffic.baselines import newest_readings
-from edge_agent.tasks.traffic.scoring import HORIZON, Band, target_steps
+from edge_agent.tasks.traffic.scoring import HORIZON, Band, target_steps, thinned
 from fleet_core.arrays import Doubles, Flags, Floats, Indices
 
 COVERAGE = 0.8
@@ -37,7 +37,7 @@ class Habits:
     @classmethod
     def of(cls, values: Floats) -> "Habits":
         typical, highest, change, floor = np.zeros((4, values.shape[1]), np.float32)
-        for sensor, column in enumerate(values[-RECENT_STEPS:].T):
+        for sensor, column in enumerate(values.T):
             if len(known := column[np.isfinite(column)]) > 1:
                 low, typical[sensor], highest[sensor] = np.quantile(known, [0.1, 0.5, 1])
                 change[sensor], floor[sensor] = np.abs(np.diff(known)).mean(), -np.inf if low < 0 else 0
@@ -61,9 +61,11 @@ class Intervals:
     @classmethod
     def fit(cls, values: Floats, held_out: Indices, forecast: Forecast, coverage: float) -> "Intervals":
         """Reads nothing of `values` (T, N) after the last target of the origins `held_out`."""
-        origins = held_out[:: max(1, -(-len(held_out) // CALIBRATION_ORIGINS))]
+        origins = thinned(held_out, CALIBRATION_ORIGINS)
         values = values[: origins[-1] + HORIZON] if len(origins) else values
-        habits, made = Habits.of(values), forecast(origins)
+        # Errors are measured in habits, so those must cover all the time that the errors come from.
+        first = max(int(origins.min(initial=len(values) - RECENT_STEPS)), 0)
+        habits, made = Habits.of(values[first:]), forecast(origins)
         errors, signs = values[target_steps(origins)] - made, habits.signs(values, origins, made)
         known = np.isfinite(errors)
         told = (known.sum(axis=0) >= LEAST_ERRORS).all(axis=0)

@@ -70,6 +70,12 @@ def target_steps(origins: Indices) -> Indices:
     return origins[:, None] + np.arange(HORIZON)
 
 
+def thinned(origins: Indices, most: int) -> Indices:
+    """At most that many, evenly spaced, by a stride that cannot keep to a few hours of the day or one weekday."""
+    strides = count(max(1, -(-len(origins) // most)))
+    return origins[:: next(stride for stride in strides if stride % 3 and stride % 4 and stride % 7)]
+
+
 class Events(Protocol):
     """A definition of congestion, as `Congestion` gives."""
 

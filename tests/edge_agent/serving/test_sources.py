@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 from edge_agent.serving.bulletin import Origin, tabulate
-from edge_agent.serving.outlook import Model
+from edge_agent.serving.outlook import Model, is_isolated
 from edge_agent.training.engine import Engine
 from fleet_core.artifact.folder import save_artifact
 from fleet_core.errors import InputError
+from model_export.catalog import build_artifact
 from tests.edge_agent.daemon import roads
 from tests.edge_agent.daemon.roads import DAY, Street, Unit, artifact, job_with, readings, time_of
 
@@ -48,6 +49,14 @@ def test_a_borrowed_model_serves_until_the_fleet_promotes_one(tmp_path):
         assert unit.bulletin().model.job == job
     with pytest.raises(InputError, match="nowhere"):
         Unit(tmp_path / "other", overrides=[f"forecast.model={tmp_path / 'nowhere'}"])
+
+
+def test_a_borrowed_model_that_was_trained_on_isolated_sensors_is_served_so(tmp_path):
+    save_artifact(build_artifact("traffic-linear", per_example=True), tmp_path / "artifact")
+    unit = Unit(tmp_path / "state", overrides=[f"forecast.model={tmp_path / 'artifact'}"])
+    unit.push(readings(0, DAY))
+    assert unit.bulletin().model.job == 0
+    assert is_isolated(unit.duty.forecaster.model.job)
 
 
 def test_live_devices_sum_once_a_step_and_forecast_alone_when_one_falls_silent(tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import pytest
 from edge_agent.tasks.traffic import HORIZON, Errors
 from edge_agent.tasks.traffic.congestion import Congestion
 from edge_agent.tasks.traffic.intervals import Intervals
-from edge_agent.tasks.traffic.scoring import target_steps
+from edge_agent.tasks.traffic.scoring import target_steps, thinned
 
 
 def test_the_threshold_comes_from_training_readings_alone(series_of):
@@ -78,3 +78,25 @@ def test_a_sensor_with_no_held_out_readings_has_no_interval(noise):
     lower = replayed(100 + noise)[2].lower
     assert np.isnan(lower[:, :, 0]).all()
     assert np.isfinite(lower[:, :, 1:]).all()
+
+
+def test_a_sensor_that_fell_silent_long_ago_spoils_no_interval():
+    values = np.random.default_rng(0).normal(100, 2, (3600, 2)).astype(np.float32)
+    values[600:3000, 0] = np.nan
+
+    def flat(origins):
+        return np.full((len(origins), HORIZON, 2), 100, np.float32)
+
+    origins = np.arange(3010, 3580)
+    below, above = Intervals.fit(values, np.arange(100, 2989), flat, 0.8).reach(
+        values, origins, flat(origins)
+    )
+    np.testing.assert_allclose([below.mean(axis=(0, 1)), above.mean(axis=(0, 1))], 2 * 1.2816, rtol=0.15)
+
+
+@pytest.mark.parametrize("days", [25, 50, 100, 200, 1400])
+def test_long_hourly_series_are_calibrated_around_the_clock_and_the_week(days):
+    origins = thinned(np.arange(24 * days), 200)
+    assert 120 <= len(origins) <= 200
+    assert len(set(origins % 24)) >= 12
+    assert len(set(origins // 24 % 7)) == 7

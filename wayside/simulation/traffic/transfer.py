@@ -5,6 +5,7 @@ from functools import partial
 from edge_agent.intake.series import Series
 from edge_agent.tasks.traffic import Split, TrafficData
 from edge_agent.tasks.traffic.congestion import Congestion
+from edge_agent.tasks.traffic.data import trained_isolated
 from edge_agent.training.engine import Engine
 from fleet_core.arrays import Floats
 from fleet_core.artifact.folder import Artifact
@@ -33,7 +34,8 @@ def transfer(
     )
     served = []
     for number, (district, own) in enumerate(zip(districts, columns, strict=True)):
-        data = TrafficData(district, None if graph is None else graph[own][:, own], manifest)
+        links = None if graph is None else graph[own][:, own]
+        data = TrafficData(district, links, manifest, isolated=trained_isolated(artifact))
         data.hear(mixers[number].heard if mixers else None)
         served.append(serve(data, predict, congestion.select(own)))
     return score(series, columns, served, {})
