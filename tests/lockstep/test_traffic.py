@@ -166,20 +166,38 @@ def test_a_job_that_cannot_run_is_told_why(overrides, reason):
         export_traffic(load_settings(Simulation, None, overrides), ROOM)
 
 
+def simulated(folder, model, *overrides):
+    speeds = np.hstack([ramp(shift, 600 + shift).values for shift in (0, 3, 6)])
+    np.savetxt(folder / "speeds.csv", speeds, "%.2f", ",", header="a,b,c,d,e,f", comments="")
+    np.savetxt(folder / "roads.csv", np.eye(6) + np.eye(6, k=1) / 2, "%.1f", ",")
+    data = [f"data.paths={folder / 'speeds.csv'}", f"data.graph={folder / 'roads.csv'}", "data.step=5min"]
+    job = ["rounds=3", "devices=3", "training.batch_size=8", "training.most_steps=10", *overrides]
+    simulate(load_settings(Simulation, None, [f"model={model}", *data, *job]), folder / "out")
+    return json.loads((folder / "out" / "report.json").read_text())
+
+
+@pytest.mark.slow
+def test_the_baseline_of_each_device_alone_hears_no_other(tmp_path):
+    mixed, deaf = (
+        simulated(tmp_path, "traffic-mix", "baselines=alone", "training.personal_steps=0", *more)
+        for more in ((), ("policy.lockstep=never",))
+    )
+    assert mixed["lockstep"]["round_trips"] > deaf["lockstep"]["round_trips"] == 0
+    assert mixed["baselines"]["each_device_alone"] == deaf["baselines"]["each_device_alone"]
+    assert mixed["test"] != deaf["test"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("model", "trips"), [("fedgtp-sprtrelu", 48), ("traffic-split-gcn", 4)])
 def test_simulate_trains_in_lockstep_and_weighs_the_links(tmp_path, model, trips):
-    speeds = np.hstack([ramp(shift, 600 + shift).values for shift in (0, 3, 6)])
-    np.savetxt(tmp_path / "speeds.csv", speeds, "%.2f", ",", header="a,b,c,d,e,f", comments="")
-    np.savetxt(tmp_path / "roads.csv", np.eye(6) + np.eye(6, k=1) / 2, "%.1f", ",")
-    data = [f"data.paths={tmp_path / 'speeds.csv'}", f"data.graph={tmp_path / 'roads.csv'}", "data.step=5min"]
-    job = ["rounds=3", "devices=3", "options.hidden=4", "training.batch_size=8", "training.most_steps=10"]
-    simulate(load_settings(Simulation, None, [f"model={model}", *data, *job]), tmp_path / "out")
-    report = json.loads((tmp_path / "out" / "report.json").read_text())
+    report = simulated(tmp_path, model, "options.hidden=4")
     assert report["test"]["mae"] < report["baselines"]["last_value"]["mae"]
     assert report["lockstep"]["round_trips"] > 30 * trips
     assert (report["lockstep"]["silences"], report["lockstep"]["clipped"]) == (0, 0)
     rise = np.array(report["lockstep"]["links"]["rise"])
     assert np.diagonal(rise, 1).all()
     assert (rise[0, 2] == 0) == (model == "traffic-split-gcn")  # three hops apart, past its two convolutions
-    assert "Which links between devices matter" in (tmp_path / "out" / "report.html").read_text()
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert "Which links between devices matter" in page
+    assert "more bytes than float32" in page
+    assert ("the hub can all but read" if model == "traffic-split-gcn" else "hidden states") in page

@@ -39,6 +39,10 @@ def _mae(report: TrafficReport) -> str:
     return f"MAE ({report.unit})" if report.unit else "MAE"
 
 
+def _lead(step_s: int) -> tuple[float, str]:
+    return (step_s / 3600, "hours") if step_s >= 3600 else (step_s / 60, "minutes")
+
+
 def _shown_sensor(scored: Scored) -> int:
     actual = np.ma.masked_invalid(scored.series.values[(scored.origins + SHOWN_HORIZON - 1)[-SHOWN_STEPS:]])
     covered = np.flatnonzero(actual.count(axis=0) >= 0.8 * actual.count(axis=0).max())
@@ -62,8 +66,10 @@ def _forecast(axes: Axes, report: TrafficReport, scored: Scored, column: int) ->
         locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
         axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     axes.set(ylabel=report.unit or "Reading", xlabel="" if series.dated else "Time step")
+    axes.margins(x=0)  # or a month that has no readings could name the axis
+    step, unit = _lead(series.step_s)
     return (
-        f"Sensor {series.sensors[column]}, {ahead * series.step_s / 60:g} minutes ahead, at the end of the test part. "
+        f"Sensor {series.sensors[column]}, {ahead * step:g} {unit} ahead, at the end of the test part. "
         "It was chosen for its swings (upper quartile), not for its error. The dashed line marks congestion."
     )
 
@@ -83,16 +89,16 @@ def _congestion(axes: Axes, report: TrafficReport) -> str:
 
 
 def _horizons(axes: Axes, report: TrafficReport, metric: str) -> None:
-    minutes = np.arange(1, HORIZON + 1) * report.step_seconds / 60
+    ahead, unit = _lead(report.step_seconds)
     for (name, rows), colour in zip(report.by_horizon.items(), (OURS, *OTHERS), strict=False):
         axes.plot(
-            minutes,
+            ahead * np.arange(1, HORIZON + 1),
             [row[metric] for row in rows],
             color=colour,
             linewidth=2.2 if name == "test" else 1.3,
             label=label(name),
         )
-    axes.set(xlabel="Minutes ahead")
+    axes.set(xlabel=f"{unit.capitalize()} ahead")
 
 
 def _devices(axes: Axes, report: TrafficReport, scored: Scored) -> str:

@@ -19,6 +19,14 @@ AREAS_SHOW = (
     "Devices, but not the coordinator, also learned each area's sum of readings over three devices or more. From "
     "those a device can tell its neighbours' readings better than their time-of-day average does."
 )
+STAGES_SHOW = (
+    "Devices, but not the coordinator, also learned sums of one another's hidden states and gradients, with no noise. "
+    "Those tell a device something of the others' readings."
+)
+HUB_SHOWS = (
+    "But the hub, which is the group's first device, opened each sensor's code, with no noise. From it the hub can "
+    "all but read the other devices' readings, and a member can tell much from what the hub sends back."
+)
 
 
 def compose(
@@ -41,8 +49,9 @@ def compose(
         for result, own, (errors, last) in zip(results, columns, scored.by_device, strict=True)
     ]
     common = account(simulation, manifest, federation, [len(own) for own in columns], occasion, series.notes)
-    if "areas" in manifest.settings and any(one.lockstep and one.lockstep.round_trips for one in results):
-        common["privacy"] = replace(common["privacy"], hides=f"{common['privacy'].hides} {AREAS_SHOW}")
+    if any(one.lockstep and one.lockstep.round_trips for one in results):
+        shown = (HUB_SHOWS if manifest.staging.has_hub else STAGES_SHOW) if manifest.staging else AREAS_SHOW
+        common["privacy"] = replace(common["privacy"], hides=f"{common['privacy'].hides} {shown}")
     return TrafficReport(
         **common,
         sensors=len(series.sensors),

@@ -64,12 +64,20 @@ def _over_time(drivers: Drivers, series: Series, sensor: str, axes: Axes) -> str
 
 
 def _overall(drivers: Sequence[Drivers], axes: Axes) -> str:
-    weights = np.concatenate([one.weights for one in drivers]).mean(axis=(0, 1))
-    shares = _by_kind(drivers[0].kinds, 100 * weights)
+    weights = np.concatenate([one.weights for one in drivers])
+    shares = _by_kind(drivers[0].kinds, 100 * weights.mean(axis=(0, 1)))
+    # A kind with many positions gets much of the weight even from a model that has no preference.
+    even = (weights > 0) / np.count_nonzero(weights, axis=2, keepdims=True).clip(1)
+    evenly = _by_kind(drivers[0].kinds, (100 * even.mean(axis=(0, 1))).astype(np.float32))
     labels, colours = zip(*(KINDS.get(kind, (kind, "#3c3c3c")) for kind in shares), strict=True)
-    axes.bar_label(axes.barh(labels, list(shares.values()), color=colours), fmt="%.0f%%", padding=3)
+    rows = [f"{name}: {share:.0f}%" for name, share in zip(labels, shares.values(), strict=True)]
+    axes.barh(rows, list(shares.values()), color=colours)
+    axes.plot([evenly[kind] for kind in shares], rows, "|", color="#1d2329", markersize=22)
     axes.set(xlabel="Mean attention (%)")
     axes.invert_yaxis()
     axes.margins(x=0.1)
-    axes.figure.subplots_adjust(left=0.26, top=0.95)
-    return f"All sensors, over the last {len(drivers[0].origins)} steps of the test part."
+    axes.figure.subplots_adjust(left=0.32, top=0.95)
+    return (
+        f"All sensors, over the last {len(drivers[0].origins)} steps of the test part. "
+        "The marks show what each would get if all the model's positions weighed the same."
+    )

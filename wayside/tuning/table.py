@@ -38,7 +38,7 @@ def markdown(results: Results) -> str:
             "Test errors over all 12 horizons. After \N{PLUS-MINUS SIGN} is the 95% interval over seeds.",
             _pooled(results),
         ),
-        ("MAE / RMSE / F1 by horizon, as means over seeds.", _by_horizon(results)),
+        ("MAE / RMSE / F1 by horizon.", _by_horizon(results)),
         ("Changes from one row to another, paired by seed.", _changes(results)),
     ]
     return "\n".join(f"{caption}\n\n{_lines(rows)}" for caption, rows in tables if len(rows) > 1)
@@ -120,7 +120,7 @@ def _by_horizon(results: Results) -> list[list[str]]:
     for row, runs in results.items():
         cells = [
             " / ".join(
-                f"{statistics.fmean(values):.{3 if name == 'f1' else 2}f}"
+                _cell(values, ".3f" if name == "f1" else ".2f")
                 for name in METRICS
                 if (values := _scores(runs.values(), name, step))
             )

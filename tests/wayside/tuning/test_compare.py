@@ -20,7 +20,9 @@ def scored(text, _with_test):
     """The old model's error is 4, 5 and 6 by seed, and the new one's a tenth less."""
     job, future = tomllib.loads(text), Future()
     error = (4 + job.get("seed", 0)) * (0.9 if job["model"] == NEW.model else 1)
-    scores = Scores({"mae": error, "rmse": 2 * error}, [{"mae": float(step)} for step in range(1, 13)], 300)
+    scores = Scores(
+        {"mae": error, "rmse": 2 * error}, [{"mae": step * float(error)} for step in range(1, 13)], 300
+    )
     future.set_result("no room" if "devices" in job else Figures(error, 10**6, None, True, 8, 1, scores))
     return future
 
@@ -42,10 +44,8 @@ def test_rows_and_seeds_can_be_added_later(given, tmp_path):
     assert complete(comparison) == (0, {})
     text = comparison.publish().replace("\N{PLUS-MINUS SIGN}", "~")
     assert "| Old | `old` | 8 | 3 | 5.000 ~ 2.484 | 10.000 ~ 4.968 |" in text
-    assert (
-        "| Row | 5 min | 15 min | 30 min | 60 min |\n|---|---|---|---|---|\n| `new` | 1.00 | 3.00 | 6.00 | 12.00 |"
-        in text
-    )
+    assert "| Row | 5 min | 15 min | 30 min | 60 min |" in text
+    assert "| `old` | 5.00 ~ 2.48 | 15.00 ~ 7.45 | 30.00 ~ 14.90 | 60.00 ~ 29.81 |" in text
     assert "| `new` | `old` | -10.0% ~ 0.0% | -10.0% ~ 0.0% |" in text
 
 
