@@ -11,7 +11,7 @@ import numpy as np
 from edge_agent.intake.series import Series
 from edge_agent.lockstep.group import Group
 from edge_agent.scheduler.feed import TrafficFeed
-from edge_agent.serving.outlook import modelled
+from edge_agent.serving.outlook import is_isolated, modelled
 from edge_agent.serving.sources import Sources
 from edge_agent.tasks.task import Predict, Score
 from edge_agent.tasks.traffic import TrafficData
@@ -49,7 +49,7 @@ class BenchFeed(TrafficFeed):
         super().__init__(read, None, manifest)
 
     def use_group(self, group: Group) -> None:
-        if "areas" in self._manifest.settings:
+        if "areas" in self._manifest.settings and not is_isolated(self._job):
             own = partial(modelled, job=self._job, manifest=self._own_manifest)
             self._mixer = self._sources.exchange.join(group, self._job.seed, own)
 

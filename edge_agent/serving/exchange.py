@@ -24,7 +24,7 @@ class Exchange:
 
     def join(self, group: Group, seed: int, read: Callable[[Series], Series]) -> Mixer:
         """Follows the group for as long as the caller keeps the mixer. `read` picks the job's sensors."""
-        mixer = self._mixers[group.enlistment.job_id] = Mixer(group, seed)
+        mixer = self._mixers[group.enlistment.job_id] = Mixer(group, seed, group.enlistment.least)
         threading.Thread(
             target=self._follow, args=(weakref.ref(mixer), read), name="areas", daemon=True
         ).start()

@@ -40,6 +40,9 @@ class Sums(Protocol):
     seat: int
     seed: int
 
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
     def total(self, values: Floats, bound: float, bits: Bits | None = None) -> Floats: ...
 
 
@@ -56,6 +59,7 @@ class Seating:
     """Where this device's sensors sit. Times are steps since 1970."""
 
     name: int  # the same on all members
+    members: tuple[str, ...]  # with any others, an area could be down to one or two devices
     expires: int
     most: int  # sensors on any one member
     level: Floats  # (N,)
@@ -66,11 +70,12 @@ class Seating:
 class Mixer:
     """One device's side. `heard` may be read from any thread."""
 
-    def __init__(self, group: Members, seed: int = 0) -> None:
+    def __init__(self, group: Members, seed: int = 0, least: int = LEAST_COHORT) -> None:
+        """`least` is the owner's least cohort. The highest among the members holds for every area."""
         self.heard: Heard | None = None
         self.seating: Seating | None = None
         self.in_step = False
-        self._group, self._seed = group, seed
+        self._group, self._seed, self._least = group, seed, least
         self._next = 0  # the first step not heard
 
     def follow(self, series: Series, train_end: int | None = None) -> bool:
@@ -103,24 +108,25 @@ class Mixer:
             -len(series.sensors),
             series.step_s,
             -series.step_s,
+            -self._least,
         ]
         meeting, least = self._group.convene("areas", [*map(int, own), name, -name, self._next])
-        end, fit_end, first, most, shortest, longest, lowest, highest, resume = map(abs, least)
+        end, fit_end, first, most, shortest, longest, cohort, lowest, highest, resume = map(abs, least)
         first = max(first, end - MOST_STEPS)
         if shortest != longest or fit_end - first < LEAST_HEARD:
             raise Silent("the members have too few time steps in common")
         seating = self.seating
-        if seating is None or lowest != highest or end > seating.expires:
+        if seating is None or lowest != highest or end > seating.expires or meeting.names != seating.members:
             cleaned = clean(series.values[:train_end], series.step_s, train_end)
             level = np.where(cleaned.ready == 0, cleaned.level, np.float32(np.nan))
             history = _readings(series, steps, level, first, fit_end)
-            seats, others = _seat(meeting, history, np.isfinite(level), most, self._seed)
+            seats, others = _seat(
+                meeting, history, np.isfinite(level), most, max(cohort, self._least), self._seed
+            )
             # A young series is seated again when it has doubled.
             expires = end + min(end - first, WEEK_S // series.step_s)
-            seating, resume = (
-                Seating(meeting.seed % (1 << 62) + 1, expires, most, level, seats, others),
-                first,
-            )
+            name = meeting.seed % (1 << 62) + 1
+            seating, resume = Seating(name, meeting.names, expires, most, level, seats, others), first
         self._sum(meeting, seating, series, steps, end, max(resume, first))
 
     def _sum(
@@ -133,6 +139,8 @@ class Mixer:
         start: int | None = None,
     ) -> None:
         start = end - 1 if start is None else start
+        if meeting.names != seating.members:
+            raise Silent("the group has other members now")
         if start >= end:
             raise Silent("a member has lost its newest readings")
         own = _readings(series, steps, seating.level, start, end) @ seating.seats
@@ -157,8 +165,10 @@ def _total(meeting: Sums, values: Floats, each: float, most: int) -> Floats:
     return meeting.total(values, each * most, 16 if meeting.size * most <= _MOST_FOR_16_BITS else 32)
 
 
-def _seat(meeting: Sums, history: Floats, alive: Flags, most: int, seed: int) -> tuple[Floats, Floats]:
-    """This device's seats, and the others' count in each area. No area is summed over fewer than three devices."""
+def _seat(
+    meeting: Sums, history: Floats, alive: Flags, most: int, least: int, seed: int
+) -> tuple[Floats, Floats]:
+    """This device's seats, and the others' count in each area. No area is summed over fewer than `least` devices."""
     sensors = _total(meeting, np.array([alive.sum()], np.float32), 1, most)[0]
     areas = int(np.clip(np.round(sensors) // SENSORS_PER_AREA, 1, MOST_AREAS))
     alike, own = np.random.default_rng(seed), np.random.default_rng([seed, meeting.seat])
@@ -168,7 +178,7 @@ def _seat(meeting: Sums, history: Floats, alive: Flags, most: int, seed: int) ->
         seats = np.eye(areas + 1, areas, dtype=np.float32)[np.where(alive, wishes, areas)]
         counts = seats.sum(axis=0)
         totals, devices = np.round(_total(meeting, np.stack([counts, np.sign(counts)]), 1, most))
-        if not (kept := devices >= LEAST_COHORT).any():
+        if not (kept := devices >= least).any():
             break
         seats, areas = seats[:, kept], int(kept.sum())
         seated = seats, np.maximum(totals - counts, 1)[kept]

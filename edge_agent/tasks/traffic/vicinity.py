@@ -4,13 +4,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from edge_agent.tasks.traffic.features import GAIN
+from edge_agent.tasks.traffic.neighbours import NEWEST_STEPS, unit_rows
 from edge_agent.tasks.traffic.scoring import LAGS
 from edge_agent.tasks.traffic.tracks import Track
 from fleet_core.arrays import Batch, Floats, Indices
 from fleet_core.errors import InputError
 
 MOST_NEIGHBOURS = 32
-_NEWEST_STEPS = 6000  # enough for a steady correlation
 _SHARPNESS = 4  # rush hours make all roads correlate a little
 
 
@@ -31,7 +31,7 @@ class Vicinity:
         if isolated:
             graph = np.zeros((len(tracks), len(tracks)), np.float32)
         elif graph is None:
-            graph = _likeness(readings[:, LAGS : LAGS + train_end][:, -_NEWEST_STEPS:])
+            graph = _likeness(readings[:, LAGS : LAGS + train_end][:, -NEWEST_STEPS:])
         closeness = _closeness(graph)
         self.nodes = _nearest(closeness, neighbours)
         present = self.nodes >= 0
@@ -61,8 +61,7 @@ class Vicinity:
 
 
 def _likeness(readings: Floats) -> Floats:
-    centred = readings - readings.mean(axis=1, keepdims=True)
-    unit = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-4)
+    unit = unit_rows(readings)
     return np.asarray(np.maximum(unit @ unit.T, 0) ** _SHARPNESS, np.float32)
 
 

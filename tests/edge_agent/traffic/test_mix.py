@@ -120,3 +120,56 @@ def test_a_new_sensors_first_day_is_its_usual_one_on_the_second(series_of, flows
     level = np.quantile(flows[504:528, 0], 0.9)
     usual_ahead = inputs_at(series_of(flows), 534)["features"][0, 29:41]
     np.testing.assert_allclose(usual_ahead, GAIN * (flows[510:522, 0] - flows[533, 0]) / level, atol=1e-4)
+
+
+@pytest.mark.parametrize("origin", [433, 520, 524, 525, 600])
+def test_no_extra_input_of_a_working_sensor_reads_ahead_over_gaps_or_a_late_sensor(series_of, flows, origin):
+    rng = np.random.default_rng(1)
+    flows[rng.random(flows.shape) < 0.1] = np.nan
+    flows[:500, 1] = np.nan
+    manifest = SimpleNamespace(settings=SIZES | {"vicinity": 5})
+
+    def inputs():
+        data = TrafficData(series_of(flows), np.ones((6, 6), np.float32), manifest)
+        sensors = np.arange(6) if origin == 600 else np.delete(np.arange(6), 1)
+        return data.inputs(sensors, np.full(len(sensors), origin))
+
+    before = inputs()
+    flows[origin:] = rng.uniform(0, 900, flows[origin:].shape)
+    np.testing.assert_equal(inputs(), before)
+
+
+def devices_in_each_area(mixers):
+    return sum(mixer.seating.seats.any(axis=0) for mixer in mixers)
+
+
+def test_the_strictest_owners_least_cohort_holds_for_every_area(roads, series_of):
+    roads[:, 9::2] = roads[:, 8::2]  # only four devices are left on the odd road
+    parts = [series_of(part) for part in np.split(roads, 12, axis=1)]
+
+    def mix(strictest, seat, swap):
+        mixer = Mixer(Chair(swap, seat, 12), least=strictest if seat == 7 else 3)
+        mixer.follow(parts[seat], 432)
+        return mixer
+
+    usual, strict = (run_together([partial(mix, least, seat) for seat in range(12)]) for least in (3, 6))
+    assert devices_in_each_area(usual).min() < 6 <= devices_in_each_area(strict).min()
+
+
+def test_a_group_that_has_lost_members_is_seated_anew_before_any_sum(roads, districts):
+    parts = districts(roads)
+    chairs = [Chair(None, seat, 6) for seat in range(6)]
+    mixers = [Mixer(chair) for chair in chairs]
+
+    def follow(size, end, seat, swap):
+        chairs[seat].swap, chairs[seat].size = swap, size
+        return mixers[seat].follow(parts[seat].at(slice(end)), 432)
+
+    def step(size, end):
+        return run_together([partial(follow, size, end, seat) for seat in range(size)])
+
+    assert (step(6, 700), step(3, 701), step(3, 701)) == ([True] * 6, [False] * 3, [True] * 3)
+    assert (devices_in_each_area(mixers[:3]) == 3).all()
+    seats = np.vstack([mixer.seating.seats for mixer in mixers[1:3]])
+    levels = roads[700, 4:12] / np.quantile(roads[:432, 4:12], 0.9, axis=0)
+    np.testing.assert_allclose(mixers[0].heard.means[-1], levels @ seats / seats.sum(axis=0), rtol=1e-4)

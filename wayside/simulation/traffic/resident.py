@@ -79,14 +79,15 @@ class TrafficResident(Resident):
             self._listen()
             return update(base, round_)
 
-        if "areas" in artifact.manifest.settings:
+        if "areas" in artifact.manifest.settings and not self.data.isolated:
             learner.update = informed  # type: ignore[method-assign]
         return learner
 
     def _listen(self) -> None:
         """All steps' sums travel in one message here. Each still depends on its own step's readings alone."""
         if self._mixer is None:
-            self._mixer = Mixer(self.groups[JOB_ID], self.simulation.seed)
+            group = self.groups[JOB_ID]
+            self._mixer = Mixer(group, self.simulation.seed, group.enlistment.least)
             self._mixer.follow(self.data.series, self.data.split.train_end)
             self.data.hear(self._mixer.heard)
 
@@ -103,8 +104,11 @@ class TrafficResident(Resident):
         learner, served = self.final_learner(), self.served()
         alone = own_weights = None
         if served is None or "alone" in self.simulation.baselines:
+            self.data.hear(None)
             own_weights = learner.train_alone(self.artifact.weights)
             alone = self._serve(learner, own_weights)
+            if self._mixer and served is not None:
+                self.data.hear(self._mixer.heard)
         shared = self.artifact.weights if served is None else served
         final = own_weights if served is None and own_weights is not None else learner.personalize(shared)
         forecast = alone if final is own_weights and alone is not None else self._serve(learner, final)

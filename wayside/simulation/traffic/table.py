@@ -23,6 +23,10 @@ class Chair:
     size: int
     seed: int = 0
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(map(str, range(self.size)))
+
     def meeting(self, topic: str) -> "Chair":
         return self
 
