@@ -18,7 +18,7 @@ EXCHANGE = "amq.topic"
 
 
 def routing_key(topic: str) -> str:
-    return topic.translate(str.maketrans("/.", "./"))
+    return topic.replace("/", ".")
 
 
 def queue_of(client: str) -> str:

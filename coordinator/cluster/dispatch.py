@@ -22,6 +22,7 @@ WORKERS = "sum-worker"  # the tag of a worker. No job is offered to it
 # In one errand, so that it takes about a second at most.
 MOST_MASKS = 20_000
 MOST_VALUES = 1 << 29
+MOST_TRIES = 2  # or workers that are all too slow would pass an errand round for ever
 
 log = structlog.get_logger()
 
@@ -34,10 +35,11 @@ class _Opening:
     settlements: list[m.Settlement] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Task:
     errand: m.Errand
     opening: _Opening
+    tries: int = 0
 
 
 class Dispatch:
@@ -66,7 +68,7 @@ class Dispatch:
             self._queue.append(_Task(m.Errand(self._issued, terms, collector.threshold, debts), opening))
 
     def heard(self, worker: str) -> None:
-        """Its heartbeat, which also brings back one that was given up."""
+        """It is alive, even if it had been given up."""
         if worker not in self._busy and worker not in self._idle:
             self._idle[worker] = None
             log.info("worker ready", worker=worker)
@@ -95,13 +97,14 @@ class Dispatch:
         for worker in [worker for worker, (_, due_at) in self._busy.items() if now >= due_at]:
             self.lost(worker)
         outgoing: m.Outgoing = []
-        while self._queue and self._idle:
+        while self._queue and self._idle and self._queue[0].tries < MOST_TRIES:
             worker, task = next(iter(self._idle)), self._queue.popleft()
             del self._idle[worker]
+            task.tries += 1
             self._busy[worker] = task, now + self.settings.patience_s
             outgoing.append((worker, task.errand))
-        if self._queue and not self._busy:  # one a turn, so that devices are still heard
-            task = self._queue.popleft()
+        if self._queue and (not self._busy or self._queue[0].tries >= MOST_TRIES):
+            task = self._queue.popleft()  # one a turn, so that devices are still heard
             _note(task.opening, settle(task.errand.terms, task.errand.threshold, task.errand.debts), now)
         return outgoing
 

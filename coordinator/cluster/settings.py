@@ -12,6 +12,7 @@ from fleet_core.settings import Settings
 HOST = r"[A-Za-z0-9][A-Za-z0-9-]{0,62}(?:\.[A-Za-z0-9][A-Za-z0-9-]{0,62})*"
 LOOPBACK = "127.0.0.1"
 MQTT_PORT = 8883
+NO_DOTS = "RabbitMQ reads a dot in a topic as a slash"
 
 
 class Cluster(Settings, frozen=True):

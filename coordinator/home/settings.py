@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, field
 
-from coordinator.cluster.settings import HOST, LOOPBACK, Cluster
+from coordinator.cluster.settings import HOST, LOOPBACK, NO_DOTS, Cluster
 from coordinator.trips.settings import TripSettings
 from fleet_core.identity.enrolment import Port
 from fleet_core.settings import Settings
@@ -78,6 +78,8 @@ class CoordinatorSettings(Settings, frozen=True):
     def __post_init__(self) -> None:
         if not re.fullmatch(NAME, self.fleet):
             raise ValueError(f"fleet {self.fleet!r} is not a name. Use {NAME_RULE}")
+        if self.cluster.brokers and "." in self.fleet:
+            raise ValueError(f"fleet {self.fleet!r} has a dot, and {NO_DOTS}. Choose a name without one")
         address = as_address(self.host)
         if (address and address.is_unspecified) or not (address or _HOST.fullmatch(self.host[:254])):
             raise ValueError(f"host {self.host!r} is no address to dial. Give one such as fleet.example.org")

@@ -71,6 +71,8 @@ class Fleet:
                 self.dispatch.heard(peer)
             return []
         if isinstance(message, m.Settled):
+            if self.is_worker(peer):
+                self.dispatch.heard(peer)
             self.dispatch.receive(peer, message, now)
             return []
         run = self.runs.get(message.job_id)

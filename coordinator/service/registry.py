@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 
 from coordinator.api.records import Invitation
 from coordinator.api.requests import Invite, Placement
+from coordinator.cluster.settings import NO_DOTS
 from coordinator.home.authority import DAY_S, Authority, pem, renewal_due
 from coordinator.home.settings import CoordinatorSettings
 from coordinator.phones.names import PHONES, is_phone
@@ -44,6 +45,14 @@ class Registry:
         self._store, self._settings, self._authority = store, settings, authority
         self._coordinator_key, self._clock = coordinator_key, clock
         self._remember(*devices.load(store).values())
+        dotted = [
+            name for name, row in self.devices.items() if "." in name and (row.public_key or row.token_sha256)
+        ]
+        if dotted and settings.cluster.brokers:
+            raise InputError(
+                f"{len(dotted)} devices have a dot in their name, as {dotted[0]} does, and {NO_DOTS}. "
+                "Leave out cluster.brokers until you have revoked them and enrolled them under other names"
+            )
 
     def find(self, name: str) -> DeviceRow:
         if name not in self.devices:
@@ -130,6 +139,8 @@ class Registry:
         for name, count in Counter(names).items():
             if count > 1:
                 raise InputError(f"the name {name!r} is given {count} times. Give each device its own")
+            if self._settings.cluster.brokers and "." in name:
+                raise InputError(f"the name {name!r} has a dot, and {NO_DOTS}. Use a hyphen")
             if is_phone(name):
                 raise InputError(f"names like {name!r} are kept for travellers' phones. Choose another")
             if name in self.devices and self.devices[name].public_key:

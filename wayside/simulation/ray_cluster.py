@@ -46,7 +46,7 @@ def ray_crew(address: str) -> Iterator[Crew]:
     with joined(address):
         import ray
 
-        free = int(ray.available_resources().get("CPU", 0))  # type: ignore[no-untyped-call]
+        free = int(ray.available_resources().get("CPU", 0))
         if not free:
             raise InputError(f"--ray {address}: every CPU of the cluster is taken. Check `ray status`")
         yield Crew(free, partial(_hire, address))
@@ -58,7 +58,8 @@ class _Host:
     def listen(self, key: bytes) -> Any:
         from ray.util import get_node_ip_address
 
-        self._listener = Listener((get_node_ip_address(), 0), authkey=key)
+        address = get_node_ip_address()  # type: ignore[no-untyped-call]
+        self._listener = Listener((address, 0), authkey=key)
         return self._listener.address
 
     def serve(self) -> None:

@@ -7,10 +7,13 @@ from collections import Counter
 
 import pytest
 
+from coordinator.api.requests import Invite, Newcomer
 from coordinator.cluster.access import allows
 from coordinator.cluster.settings import Cluster
+from coordinator.home.folder import Home
 from coordinator.home.founding import found_fleet
 from coordinator.home.settings import CoordinatorSettings
+from coordinator.service.core import Service
 from fleet_core.errors import InputError
 from fleet_core.identity.keys import Identity
 from fleet_core.protocol.endpoint import Endpoint
@@ -21,7 +24,7 @@ from wayside.simulation.broker import embedded_broker
 
 
 def settings_with(brokers):
-    return load_settings(CoordinatorSettings, None, [f"cluster.brokers={brokers}", "fleet=My.City"])
+    return load_settings(CoordinatorSettings, None, [f"cluster.brokers={brokers}", "fleet=My-City"])
 
 
 @pytest.mark.parametrize(
@@ -38,6 +41,16 @@ def settings_with(brokers):
 def test_a_bad_list_of_nodes_is_refused(brokers, message):
     with pytest.raises(InputError, match=message):
         settings_with(brokers)
+
+
+def test_names_with_dots_are_refused_before_the_broker_sees_them(tmp_path):
+    with pytest.raises(InputError, match="has a dot"):
+        load_settings(CoordinatorSettings, None, ["cluster.brokers=mq1", "fleet=my.city"])
+    home = found_fleet(tmp_path / "fleet", CoordinatorSettings())
+    with (service := Service(home)).store:
+        service.registry.invite(Invite(devices=(Newcomer(name="rsu.1"),)))
+    with pytest.raises(InputError, match=r"as rsu\.1 does"):
+        Service(Home(home.path, settings_with("mq1")))
 
 
 def test_devices_spread_over_the_nodes_and_each_knows_all():
@@ -68,20 +81,20 @@ def test_a_nodes_folder_suits_openssl_and_holds_no_key_of_the_fleet(tmp_path):
     [
         ("user", {}, True),
         ("user", {"password": ""}, False),
-        ("vhost", {"vhost": "/", "client_id": "city-a.1"}, True),
+        ("vhost", {"vhost": "/", "client_id": "city-a1"}, True),
         ("vhost", {"vhost": "/", "client_id": "city-coordinator"}, False),
-        ("resource", {"resource": "queue", "name": "mqtt-subscription-city-a.1qos1"}, True),
+        ("resource", {"resource": "queue", "name": "mqtt-subscription-city-a1qos1"}, True),
         ("resource", {"resource": "queue", "name": "mqtt-subscription-city-bqos1"}, False),
         ("resource", {"resource": "exchange", "name": "amq.topic", "permission": "configure"}, False),
-        ("topic", {"permission": "write", "routing_key": "city.up.a/1"}, True),
-        ("topic", {"permission": "read", "routing_key": "city.down.a/1"}, True),
-        ("topic", {"permission": "write", "routing_key": "city.down.a/1"}, False),
+        ("topic", {"permission": "write", "routing_key": "city.up.a1"}, True),
+        ("topic", {"permission": "read", "routing_key": "city.down.a1"}, True),
+        ("topic", {"permission": "write", "routing_key": "city.down.a1"}, False),
         ("topic", {"permission": "read", "routing_key": "city.down.*"}, False),
         ("other", {}, False),
     ],
 )
 def test_what_a_device_may_do(question, asked, allowed):
-    assert allows("city", question, {"username": "a.1", **asked}) is allowed
+    assert allows("city", question, {"username": "a1", **asked}) is allowed
 
 
 def test_a_station_passes_a_dead_node_and_moves_on_when_its_own_dies():

@@ -3,13 +3,18 @@
 import contextlib
 import os
 import signal
+import socket
 import time
 
 import pytest
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
+from coordinator.broker.process import speaking_as
+from coordinator.home.authority import Authority
+from coordinator.phones import packets
 from edge_agent.enrolment import load_credentials
+from fleet_core.errors import InputError
 from fleet_core.identity.https import trusting
 from fleet_core.protocol import messages as m
 from tests.coordinator.cluster.rabbit import RabbitFleet
@@ -66,16 +71,21 @@ def test_nothing_listens_past_loopback(fleet):
 
 
 def test_a_device_has_its_own_two_topics_and_no_other(fleet):
-    tls, _ = tls_of(fleet.enrol("a.1")), fleet.enrol("ab1")
-    topics = ["up/a.1", "down/a.1", "up/ab1", "down/ab1", "up/+", "down/+", "#", "down/a/1"]
+    tls, _ = tls_of(fleet.enrol("a1")), fleet.enrol("a11")
+    topics = ["up/a1", "down/a1", "up/a11", "down/a11", "up/+", "down/+", "#", "down/a1/x"]
     allowed = [
         (action, topic)
         for action in ("write", "read")
         for topic in topics
         if (action == "read" or topic[-1] not in "+#")
-        and Visitor(fleet, tls, "wayside-a.1").may(action, f"wayside/{topic}")
+        and Visitor(fleet, tls, "wayside-a1").may(action, f"wayside/{topic}")
     ]
-    assert allowed == [("write", "up/a.1"), ("read", "down/a.1")]
+    assert allowed == [("write", "up/a1"), ("read", "down/a1")]
+
+
+def test_a_name_with_a_dot_is_refused(fleet):
+    with pytest.raises(InputError, match="has a dot"):
+        fleet.token("a.1")
 
 
 def test_a_device_cannot_come_under_another_name(fleet):
@@ -87,6 +97,18 @@ def test_a_device_cannot_come_under_another_name(fleet):
         for password in ("", "none", "guest"):
             assert not Visitor(fleet, tls, f"wayside-{name}", (name, password)).admitted
     assert not Visitor(fleet, trusting(fleet.home.read("authority.pem")), "wayside-b1").admitted
+
+
+def test_the_greeting_that_the_gateway_sends_for_a_phone_is_accepted(fleet):
+    fleet.enrol("p1")
+    from_phone = packets.Packet(b"", packets.GREETING + (60).to_bytes(2))
+    tls = speaking_as("p1", Authority.load(fleet.home))
+    with (
+        socket.create_connection(("127.0.0.1", fleet.ports[1]), 60) as plain,
+        tls.wrap_socket(plain, server_hostname="127.0.0.1") as line,
+    ):
+        line.sendall(packets.greeting_as("wayside-p1", from_phone))
+        assert line.recv(4) == b"\x20\x02\x00\x00"
 
 
 def test_a_revoked_certificate_stays_out_when_its_name_is_enrolled_again(fleet):

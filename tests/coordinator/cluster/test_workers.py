@@ -136,3 +136,12 @@ def test_a_late_repeated_misshapen_or_foreign_answer_is_never_added():
     total.deliver(total.answers(EAGER.patience_s))
     total.assert_exact(list(range(12)))
     assert len(total.calls) == 1
+
+
+def test_workers_that_are_alive_but_never_in_time_cannot_hold_a_sum_up():
+    total = Unopened(dropping({}))
+    for turn in range(8):
+        for name in total.answers(turn * EAGER.patience_s):
+            total.dispatch.lost(name)
+            total.dispatch.heard(name)
+    total.assert_exact(list(range(12)))

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from tests.ray_cluster import ray_cluster
+from wayside import InputError, load_simulation, simulate
 
 COMMAND = str(Path(sys.executable).with_name("wayside"))
 SLUGGISH = ("--model", "traffic-linear", "--set", "rounds=3", "--set", "training.learning_rate=0.00001")
@@ -73,6 +74,12 @@ def test_trials_on_a_ray_cluster_give_what_this_machine_does(readings, tmp_path)
         for name in ("there", "here")
     )
     assert len(there) == 3 and there == pytest.approx(here)
+
+
+def test_a_stream_is_refused_before_ray_is_looked_for(readings, tmp_path):
+    streamed = load_simulation(None, ["stream.enabled=true"], {"data.paths": [str(readings)]})
+    with pytest.raises(InputError, match="one machine only"):
+        simulate(streamed, tmp_path / "out", ray="127.0.0.1:1")
 
 
 @pytest.mark.slow
