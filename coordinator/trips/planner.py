@@ -70,6 +70,7 @@ class Planner:
                 options += found
             else:
                 notes.append(NO_ROUTE[mode])
+        options = list(map(self._prices.in_fares, options))
         return Plan(
             depart=query.local(query.depart), currency=self._prices.currency, notes=notes, options=options
         )

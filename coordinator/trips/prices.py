@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median, mode
 
+from msgspec.structs import replace
+
 from coordinator.trips.gtfs.fares import Fare
 from coordinator.trips.gtfs.feed import Feed
+from coordinator.trips.records import Option
 from coordinator.trips.settings import CostSettings
 
 # Defaults, in single fares. They are round guesses, for the operator to replace.
@@ -20,6 +23,7 @@ class Prices:
     currency: str
     fares: Sequence[Sequence[Fare]]  # by feed; only those in this currency
     fare: float
+    unit: float  # a usual single fare, and never 0
     car_per_km: float
     parking: float
     congestion_per_km: float
@@ -40,11 +44,16 @@ class Prices:
             currency,
             fares,
             chosen(settings.fare, usual),
+            unit,
             chosen(settings.car_per_km, CAR_PER_KM * unit),
             settings.parking,
             chosen(settings.congestion_per_km, CONGESTION_PER_KM * unit),
             chosen(settings.delay_per_hour, DELAY_PER_HOUR * unit),
         )
+
+    def in_fares(self, option: Option) -> Option:
+        own, others = (round(amount / self.unit, 3) for amount in (option.cost, option.congestion_cost))
+        return replace(option, cost_fares=own, congestion_fares=others)
 
     def drive(self, distance_m: float) -> float:
         return round(self.car_per_km * distance_m / 1000 + self.parking, 2)

@@ -81,6 +81,8 @@ class Option(Struct, frozen=True, kw_only=True):
     transfers: int = 0
     cost: float = 0.0
     congestion_cost: float = 0.0
+    cost_fares: float = 0.0  # the same two in single fares, so that one ranking suits every currency
+    congestion_fares: float = 0.0
     live: bool = False
     legs: list[Leg]
 

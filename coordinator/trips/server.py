@@ -17,6 +17,8 @@ def serve_trips(
     settings: TripSettings, host: str, port: int, certificate: Path | None, key: Path | None
 ) -> None:
     """Returns on SIGINT or SIGTERM."""
+    if key and not certificate:
+        raise InputError("--key was given without --certificate, so nothing would be encrypted. Give both")
     tls = _tls(certificate, key) if certificate else None
     try:
         address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
@@ -45,6 +47,7 @@ def _tls(certificate: Path, key: Path | None) -> ssl.SSLContext:
         context.load_cert_chain(certificate, key, password="")
     except OSError as error:
         raise InputError(
-            f"{certificate}: {error.strerror}. Give a PEM chain, and its key with --key"
+            f"{certificate}{f' or {key}' if key else ''}: {error.strerror}. "
+            "Give a PEM chain, and with --key its key, which must have no password"
         ) from None
     return context

@@ -1,5 +1,6 @@
 """A CSV table with named columns, as GTFS has them. Every refusal names the file, the line and the fix."""
 
+import codecs
 import math
 from collections.abc import Callable, Collection, Mapping
 from typing import IO, Any, NoReturn
@@ -18,17 +19,24 @@ class Table:
     """Each column is held as its distinct values and a code a row, so that each value is parsed once."""
 
     def __init__(
-        self, place: str, lines: Indices, columns: dict[str, tuple[list[str], NDArray[Any]]]
+        self,
+        place: str,
+        lines: Indices,
+        columns: dict[str, tuple[list[str], NDArray[Any]]],
+        decimal_comma: bool = False,
     ) -> None:
-        self.place, self._lines, self._columns = place, lines, columns
+        self.place, self._lines, self._columns, self._decimal_comma = place, lines, columns, decimal_comma
 
     @classmethod
     def read(cls, place: str, file: IO[bytes], needed: Collection[str]) -> "Table":
+        encoding, separator, skipped = _dialect(file)
         try:
             frame = pd.read_csv(
                 file,
+                sep=separator,
+                skiprows=skipped,
                 dtype=object,
-                encoding="utf-8-sig",
+                encoding=encoding,
                 index_col=False,
                 usecols=lambda _: True,  # lets rows end in spare commas
                 na_filter=False,
@@ -54,7 +62,7 @@ class Table:
                 f"{place}, line 1: no column {missing[0]}. "
                 f"The first line must name the columns, with commas between: {','.join(needed)}"
             )
-        table = cls(place, np.arange(len(frame)) + 2, columns)
+        table = cls(place, np.arange(len(frame)) + 2 + skipped, columns, separator != ",")
         return table.rows(np.logical_or.reduce([table.given(name) for name in columns]))
 
     @classmethod
@@ -66,7 +74,7 @@ class Table:
 
     def rows(self, which: Flags | Indices) -> "Table":
         columns = {name: (values, codes[which]) for name, (values, codes) in self._columns.items()}
-        return Table(self.place, self._lines[which], columns)
+        return Table(self.place, self._lines[which], columns, self._decimal_comma)
 
     def only(self, *names: str) -> "Table":
         """Refuses any other column that holds something, since a misspelt one would change the meaning."""
@@ -107,6 +115,7 @@ class Table:
         def number(text: str) -> float:
             if not text and default is not None:
                 return default
+            text = text.replace(",", ".") if self._decimal_comma else text
             if "_" in text or not low <= float(text) <= high or math.isinf(float(text)):
                 raise ValueError
             return float(text)
@@ -120,8 +129,8 @@ class Table:
             self.refuse(int(broken.argmax()), column, "Give a whole number")
         return numbers.astype(np.int64)
 
-    def points(self, lat: str, lon: str) -> Doubles:
-        return np.column_stack([self.numbers(lat, -90, 90), self.numbers(lon, -180, 180)])
+    def points(self, lat: str, lon: str, default: float | None = None) -> Doubles:
+        return np.column_stack([self.numbers(lat, -90, 90, default), self.numbers(lon, -180, 180, default)])
 
     def refer(self, column: str, ids: Mapping[str, int], home: str) -> Indices:
         return self.parse(column, ids.__getitem__, np.int64, f"Give one that {home} lists")
@@ -136,3 +145,14 @@ class Table:
             if earlier != row and any(v[c[row]] != v[c[earlier]] for v, c in self._columns.values()):
                 self.refuse(row, column, f"So is line {self._lines[earlier]}'s. Give each row its own")
         return self.rows(np.array(list(first.values()), np.int64)), {key: i for i, key in enumerate(first)}
+
+
+def _dialect(file: IO[bytes]) -> tuple[str, str, int]:
+    """As a spreadsheet may have saved it: the encoding, the separator, and the lines above the header."""
+    opening = file.read(4096)
+    file.seek(0)
+    encoding = "utf-16" if opening.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    for number, line in enumerate(opening.decode(encoding, "ignore").splitlines()):
+        if line.strip():
+            return encoding, max(",;\t", key=line.count), number + line.startswith("sep=")
+    return encoding, ",", 0

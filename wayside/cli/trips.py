@@ -21,9 +21,7 @@ app = typer.Typer(
 )
 
 File = Annotated[Path | None, typer.Argument(metavar="[TRIPS.toml]", help="Settings. Flags override them.")]
-Data = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="A folder with one map and any GTFS zip files.")
-]
+Data = Annotated[Path | None, typer.Option(metavar="DIR", help="A folder with one map and any GTFS feeds.")]
 Osm = Annotated[str | None, typer.Option(metavar="FILE", help="An OpenStreetMap extract: .osm.pbf or .osm.")]
 Gtfs = Annotated[list[str] | None, typer.Option(metavar="FEED...", help="GTFS feeds: zip files or folders.")]
 Realtime = Annotated[
@@ -113,9 +111,18 @@ def _settings(
         maps = [str(one) for pattern in ("*.pbf", "*.osm") for one in data.glob(pattern)]
         if len(maps) != 1 and not osm:
             raise InputError(f"{data}: holds {len(maps)} maps (.pbf or .osm), not one. Name it with --osm")
-        osm, gtfs = osm or maps[0], gtfs or sorted(map(str, data.glob("*.zip")))
+        osm, gtfs = osm or maps[0], gtfs or sorted(map(str, _feeds_in(data)))
     flags = {"osm": osm, "gtfs": gtfs or None, "realtime": realtime or None}
     return load_settings(TripSettings, file, overrides or (), flags)
+
+
+def _feeds_in(folder: Path) -> list[Path]:
+    """A feed that was unpacked beside its zip file counts once."""
+    zips = list(folder.glob("*.[zZ][iI][pP]"))
+    unpacked = [one.parent for depth in ("", "*/") for one in folder.glob(f"{depth}stop_times.txt")]
+    return zips + [
+        one for one in unpacked if not zips or one.name not in (folder.name, *(z.stem for z in zips))
+    ]
 
 
 def _point(planner: "Planner", flag: str, text: str) -> "Point":

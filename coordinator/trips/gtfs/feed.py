@@ -79,7 +79,8 @@ def read_feed(path: Path) -> Feed:
         stop_table, stop_ids = stop_table.rows(stop_table.whole("location_type", 0, 9, 0) < 2).keyed(
             "stop_id"
         )
-        points = stop_table.points("stop_lat", "stop_lon")
+        points = stop_table.points("stop_lat", "stop_lon", np.nan)
+        points[np.isnan(points).any(axis=1)] = 0  # as many feeds write a position that they do not know
         route_table, route_ids = archive.required("routes.txt", "route_id", "route_type").keyed("route_id")
         calendar, services = read_calendar(archive)
         first_point, shape_points, shapes = _read_shapes(archive)
@@ -96,6 +97,9 @@ def read_feed(path: Path) -> Feed:
             faults[trip] = f"{table.where(trip)}: no calendar lists its service_id"
         for trip in np.flatnonzero(np.diff(calls.first) < 2).tolist():
             faults[trip] = f"{table.where(trip)}: stop_times.txt gives the trip fewer than two stops"
+        for call in np.flatnonzero(~points.any(axis=1)[calls.stop]):
+            trip = int(np.searchsorted(calls.first, call, "right")) - 1
+            faults[trip] = f"{stop_table.where(calls.stop[call])}: a stop that trips call at has no position"
         warnings = _excuse(faults, len(table))
         run_trip, run_shift = read_runs(
             archive, trip_ids, calls, ~np.isin(np.arange(len(table)), list(faults))

@@ -55,8 +55,8 @@ BIOGEME = replace(
     reference="swissmetro",
     test="none",
 )
-# The trip planner's options, a row each. The starts are rules of thumb, not estimates: an hour is worth about 12 of
-# the currency, and waiting, changing and walking are disliked beyond the time that they take.
+# The trip planner's options, a row each. The starts are rules of thumb, not estimates: an hour is worth about five
+# fares, in any currency, and waiting, changing and walking are disliked beyond the time that they take.
 TRIPS = ChoiceData(
     choice="chosen",
     alternative="mode",
@@ -64,13 +64,13 @@ TRIPS = ChoiceData(
     alternatives=("walk", "bike", "car", "transit"),
     attributes={
         "time": "duration_s",
-        "cost": "cost",
+        "cost": "cost_fares",
         "waiting": "wait_s + start_wait_s",
         "transfers": "transfers",
         "walking": "walk_m",
-        "congestion": "congestion_cost",
+        "congestion": "congestion_fares",
     },
-    scale={"time": 1800, "cost": 5, "waiting": 600, "transfers": 1, "walking": 1000, "congestion": 5},
+    scale={"time": 1800, "cost": 2, "waiting": 600, "transfers": 1, "walking": 1000, "congestion": 2},
     start={
         "time": -1.05,
         "cost": -0.9,

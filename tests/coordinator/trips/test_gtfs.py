@@ -1,11 +1,17 @@
+import re
 import zipfile
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from coordinator.trips.gtfs.feed import read_feed
 from coordinator.trips.settings import CostSettings, TripSettings
+from edge_agent.tasks.choice.layout import Layout
+from edge_agent.tasks.choice.presets import described
+from edge_agent.tasks.choice.questions import as_choices
+from edge_agent.tasks.choice.settings import ChoiceData
 from fleet_core.errors import InputError
 from tests.coordinator.trips.asking import TUESDAY, ask, decode, first_ride, times, with_buses
 from tests.town import at, write_town
@@ -107,6 +113,17 @@ def test_fares_follow_transfers_routes_and_zones(tmp_path, fares, rules, cost):
     )
 
 
+def test_a_ranking_sees_the_same_costs_in_any_currency(tmp_path):
+    def as_the_model_sees(fare):
+        plan = ask(with_buses(tmp_path, edit("fare_attributes.txt", "2.00,EUR", fare)), (4, 0), (4, 8))
+        layout = Layout.stated(described(ChoiceData(preset="trips")))
+        return layout.batch(as_choices(layout, [(msgspec.to_builtins(plan.options), 0)]))["attributes"][0]
+
+    euros = as_the_model_sees("2.00,EUR")
+    assert euros[:, 1].max() == 0.5 and euros[:, 5].any()  # one fare, of the two that make the scale
+    assert as_the_model_sees("3500,IDR") == pytest.approx(euros, abs=0.005)
+
+
 def test_a_ride_follows_its_shape(tmp_path):
     corners = [(4, 0), (5, 0), (5, 4), (4, 4), (4, 8)]
     rows = [f"s,{at(*one)[0]},{at(*one)[1]},{i}" for i, one in enumerate(corners)][::-1]
@@ -121,6 +138,10 @@ def test_a_ride_follows_its_shape(tmp_path):
     "rewrite",
     [
         lambda name, text: (name, "\ufeff" + text.replace("\n", "\r\n")),
+        lambda name, text: (name, re.sub(r"(\d)\.(\d)", r"\1,\2", text.replace(",", ";"))),
+        lambda name, text: (name, "\n" + text + "old,Closed stop,,\n" * (name == "stops.txt")),
+        lambda name, text: (name, "sep=;\n" + text.replace(",", ";")),
+        lambda name, text: (name, text.replace(",", "\t").encode("utf-16")),
         lambda name, text: ("google_transit/" + name, text + "\n\n,,,\n"),
         lambda name, text: ("gtfs\\" + name.upper(), text.replace(",", " , ").replace("\n", " \n")),
         lambda name, text: (
@@ -155,12 +176,14 @@ def test_an_unpacked_feed_is_read_too(tmp_path):
         ({"stop_times.txt": None}, "has no stop_times.txt"),
         ({"calendar.txt": None}, "no day has service"),
         ({"more/stop_times.txt": "x"}, "holds other feeds"),
-        ({"stops.txt": bus_tables()["stops.txt"].replace(",", ";")}, "stops.txt, line 1: no column stop_id"),
+        ({"stops.txt": bus_tables()["stops.txt"].replace(",", "|")}, "stops.txt, line 1: no column stop_id"),
         ({"stops.txt": bus_tables()["stops.txt"].replace("Stop", "Stöp").encode("cp1252")}, "not UTF-8"),
         ({"stops.txt": bus_tables()["stops.txt"].replace(",48.", ",8.")}, "none of its stops is on the map"),
         ({"shapes.txt": " " * (40 << 20)}, "unpacks to over 200 times"),
         (edit("stops.txt", "Stop 2-7", '"Stop'), "stops.txt: not a table"),
         (edit("stops.txt", "Stop 2-7", "Stop, north"), "stops.txt, line 3: stop_lat is 'north'"),
+        (edit("stops.txt", "4-2,48.0089932,11.0067201", "4-2,0,0"), "stops.txt, line 5: .* has no position"),
+        (edit("stops.txt", "4-2,48.0089932,", "4-2,,"), "stops.txt, line 5: .* has no position"),
         (edit("stops.txt", "27,", "07,"), "line 3: stop_id is '07'. So is line 2's"),
         (edit("stop_times.txt", ",42,", ",99,"), "line 3: stop_id is '99'. Give one that stops.txt lists"),
         (edit("stop_times.txt", "00:04:00", "4 pm"), "line 6: arrival_time is '4 pm'. Write it as HH:MM:SS"),

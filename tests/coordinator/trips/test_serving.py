@@ -4,22 +4,29 @@ import json
 import os
 import re
 import socket
+import ssl
 import subprocess
 import sys
+import zipfile
+from datetime import datetime
 
 import httpx
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
 from msgspec.structs import replace
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from coordinator.api.server import serving
+from coordinator.home.authority import alternative_names, pem
 from coordinator.trips.planner import Planner
 from coordinator.trips.settings import LimitSettings
 from coordinator.trips.web import trips_app
 from hwtests.studies.agent_rig import MAIN
 from tests.coordinator.trips.asking import decode
-from tests.town import at
+from tests.town import at, write_town
 from wayside.cli.main import main
 
 TRIP = {
@@ -139,10 +146,18 @@ def test_a_failure_is_logged_without_the_request(client, monkeypatch, caplog):
     assert "KeyError" in caplog.text and str(TRIP["origin"]["lat"]) not in caplog.text
 
 
-def test_the_server_writes_nothing_about_requests(town, tmp_path):
+def test_the_server_speaks_tls_and_writes_nothing_about_requests(town, tmp_path):
     def files():
         return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
 
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=planner")
+    draft = x509.CertificateBuilder(
+        name, name, key.public_key(), 1, datetime(2020, 1, 1), datetime(2099, 1, 1)
+    )
+    certificate = draft.add_extension(alternative_names(["127.0.0.1"]), False).sign(key, SHA256())
+    (tmp_path / "chain.pem").write_bytes(pem(certificate))
+    (tmp_path / "key.pem").write_bytes(pem(key))
+    trusting = ssl.create_default_context(cafile=tmp_path / "chain.pem")
     command = [
         sys.executable,
         "-c",
@@ -155,14 +170,15 @@ def test_the_server_writes_nothing_about_requests(town, tmp_path):
         *town.gtfs,
         "--port",
         "0",
+        *("--certificate", "chain.pem", "--key", "key.pem"),
     ]
     home = os.environ | dict.fromkeys(("HOME", "TMPDIR", "WAYSIDE_CACHE"), str(tmp_path))
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command, cwd=tmp_path, env=home, **pipes) as server:
         try:
-            address = next(found[0] for line in server.stdout if (found := re.search(r"http://\S+", line)))
+            address = next(found[0] for line in server.stdout if (found := re.search(r"https://\S+", line)))
             before = files()
-            with httpx.Client(base_url=address, trust_env=False) as client:
+            with httpx.Client(base_url=address, trust_env=False, verify=trusting) as client:
                 answers = [
                     client.post("/plan", json=TRIP | more) for more in ({}, {"depart": "soon"}, {"x": 1})
                 ]
@@ -194,6 +210,8 @@ def test_the_server_writes_nothing_about_requests(town, tmp_path):
         ),
         (["plan", "--from", "acai", "--to", "hopital", "--set", "transit.walk=3"], 2, "transit.walk_m"),
         (["serve", "--host", "0.0.0.0"], 2, "in the clear"),
+        (["serve", "--key", "key.pem"], 2, "without --certificate"),
+        (["serve", "--certificate", __file__], 2, "Give a PEM chain"),
     ],
 )
 def test_the_command_line(town, monkeypatch, capfd, words, status, said):
@@ -203,3 +221,14 @@ def test_the_command_line(town, monkeypatch, capfd, words, status, said):
     with pytest.raises(SystemExit) as stop:
         main()
     assert stop.value.code == status and said in "".join(capfd.readouterr())
+
+
+def test_a_folder_may_hold_its_feed_unpacked(town, tmp_path, monkeypatch, capfd):
+    write_town(tmp_path)
+    with zipfile.ZipFile(town.gtfs[0]) as packed:
+        packed.extractall(tmp_path / "bus")
+    trip = ["--from", "stop 4 0", "--to", "stop 4 8", "--at", "2026-05-12 08:00"]
+    monkeypatch.setattr(sys, "argv", ["wayside", "trips", "plan", *trip, "--data", str(tmp_path)])
+    with pytest.raises(SystemExit):
+        main()
+    assert "bus 1 to Stop 4-8, at 08:04" in capfd.readouterr().out

@@ -79,11 +79,13 @@ def test_a_device_ranks_options_that_it_is_asked_about(tmp_path):
 
 def test_a_new_traveller_gets_sensible_ranks_and_a_habit_shifts_them():
     artifact = export_for_people(load_simulation(None, ["data.preset=trips"], {"task": "choice"}), None)
-    plain = dict.fromkeys(("cost", "wait_s", "start_wait_s", "transfers", "walk_m", "congestion_cost"), 0)
+    plain = dict.fromkeys(
+        ("cost_fares", "wait_s", "start_wait_s", "transfers", "walk_m", "congestion_fares"), 0
+    )
     options = [
         plain | {"mode": "walk", "duration_s": 5400, "walk_m": 7000},
-        plain | {"mode": "transit", "duration_s": 1500, "cost": 2},
-        plain | {"mode": "transit", "duration_s": 1500, "cost": 2, "transfers": 1, "wait_s": 300},
+        plain | {"mode": "transit", "duration_s": 1500, "cost_fares": 1},
+        plain | {"mode": "transit", "duration_s": 1500, "cost_fares": 1, "transfers": 1, "wait_s": 300},
         plain | {"mode": "bike", "duration_s": 3600},
     ]
     for picks, expected in (([], [1, 2, 3, 0]), ([(options, 3)] * 3, [3])):

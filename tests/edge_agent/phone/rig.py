@@ -57,12 +57,12 @@ def made_up_decisions(seed, count):
             {
                 "mode": str(mode),
                 "duration_s": int(rng.integers(300, 4000)),
-                "cost": round(rng.uniform(0, 8), 2),
+                "cost_fares": round(rng.uniform(0, 3.2), 2),
                 "wait_s": int(rng.integers(600)),
                 "start_wait_s": int(rng.integers(600)),
                 "transfers": int(rng.integers(3)),
                 "walk_m": int(rng.integers(2000)),
-                "congestion_cost": round(rng.uniform(0, 3), 2),
+                "congestion_fares": round(rng.uniform(0, 1.2), 2),
             }
             for mode in rng.choice(["walk", "bike", "car", "transit"], rng.integers(2, 9))
         ]

@@ -151,8 +151,8 @@ def test_onnxruntime_web_trains_votes_and_ranks_as_a_board_does(twin, engine, co
 
 
 def test_the_reason_names_what_sets_an_option_apart(twin, engine):
-    usual = {"mode": "transit", "duration_s": 1800, "cost": 4, "walk_m": 500, "transfers": 1}
-    options = [usual, usual | {"duration_s": 600, "cost": 8}, usual | {"walk_m": 3000}]
+    usual = {"mode": "transit", "duration_s": 1800, "cost_fares": 1.6, "walk_m": 500, "transfers": 1}
+    options = [usual, usual | {"duration_s": 600, "cost_fares": 3.2}, usual | {"walk_m": 3000}]
     shared = trips_artifact().weights[: engine.manifest.shared].tolist()
     reasons = {one["index"]: one for one in twin.rank(options, twin.appraise(shared, [], options))}
     assert (reasons[1]["pros"][0], reasons[1]["con"]) == ("fastest", "costs more")
