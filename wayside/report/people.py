@@ -95,6 +95,9 @@ def _findings(outcome: Outcome) -> Findings:
 
 
 def _plot_spread(axes: Axes, outcome: Outcome, metric: str) -> str:
+    """With one test example each, people are only right or wrong, so a finer measure takes the headline's place."""
+    measures = (metric, *outcome.metrics[SERVED])
+    metric = next((one for one in measures if len(set(by_person(outcome, SERVED, one).values())) > 2), metric)
     rivals = [variant for variant in outcome.totals if variant != SERVED and SHARED not in variant]
     drawn = False
     for variant, colour in zip([SERVED, *rivals], (OURS, *OTHERS), strict=False):

@@ -5,9 +5,11 @@ A blank cell is NaN, and stays so through comparisons. `and` and `or` ignore it 
 
 import ast
 import functools
+import keyword
 import re
 import unicodedata
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,12 @@ from fleet_core.errors import InputError
 
 MOST_CHARACTERS = 400
 
-_TRUTHS = dict.fromkeys(("true", "yes", "y", "t"), 1.0) | dict.fromkeys(("false", "no", "n", "f"), 0.0)
+# Spreadsheets save TRUE and FALSE in their own language.
+_TRUE = ("true", "yes", "y", "t", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
+_FALSE = ("false", "no", "n", "f", "falsch", "faux", "falso", "onwaar")
+_TRUTHS = dict.fromkeys(_TRUE, 1.0) | dict.fromkeys(_FALSE, 0.0)
+_CURRENCY = re.compile(r"[A-Z]{0,2}[$£¥\u20a0-\u20c0]")
+_NO_ANSWER = (-99999, -9999, -999, -99, -9, -1, 999, 9999, 99999, 999999)  # as surveys code it
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -74,14 +81,16 @@ class Columns:
         missing = {label_key(code) for code in self._settings.missing}
         return np.array(["" if key in missing else key for key in map(label_key, texts)], object)[codes]
 
-    def evaluate(self, formula: str, setting: str) -> Doubles:
-        """A number for each row."""
+    def evaluate(self, formula: str, setting: str, rows: Flags | None = None) -> Doubles:
+        """A number for each row. On `rows`, a cell is refused that looks like a survey's code for no answer."""
         if self.has(formula):
-            return self._column(self.table.find(formula, setting))
+            return self._column(self.table.find(formula, setting), rows)
         quoted: list[str] = []
 
         def stand_in(match: re.Match[str]) -> str:
-            quoted.append(match[1])
+            if match[0][0] in "'\"":
+                return match[0]
+            quoted.append(match[0].strip("`"))
             return f"_{len(quoted) - 1}_"
 
         def name_of(node: ast.Name) -> str:
@@ -90,14 +99,16 @@ class Columns:
         try:
             if len(formula) > MOST_CHARACTERS:
                 raise SyntaxError
-            tree = ast.parse(re.sub(r"`([^`]*)`", stand_in, formula).strip(), mode="eval")
+            tree = ast.parse(self._odd_names.sub(stand_in, formula).strip(), mode="eval")
             with np.errstate(all="ignore"):
-                return np.full(len(self.table.body), self._value(tree.body, name_of, setting), np.float64)
+                return np.full(
+                    len(self.table.body), self._value(tree.body, name_of, setting, rows), np.float64
+                )
         except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError):
             raise InputError(
                 f"{self.table.place}: {setting} is {formula[:80]!r}, which is neither a column nor a formula. Use "
                 f"+ - * / ** == != < > in, and, or, not, log, min and max, within {MOST_CHARACTERS} characters. "
-                "Put `backticks` round names with spaces"
+                "Check the columns' names, and put `backticks` round any that is more than one word"
             ) from None
 
     def refuse(self, rows: Flags, problem: str) -> InputError:
@@ -107,23 +118,46 @@ class Columns:
             f"{self.table.place}, line {self.table.body.index[int(rows.argmax())]}{more}: {problem}"
         )
 
-    def _column(self, column: int) -> Doubles:
+    @functools.cached_property
+    def _odd_names(self) -> re.Pattern[str]:
+        """Quoted text, and names that would not parse as one word, such as `price.bus` and `class`."""
+        odd = [
+            name
+            for name in self.table.names
+            if (keyword.iskeyword(name) or not name.isidentifier())
+            and name not in ("and", "or", "not", "in")
+            and any(map(str.isalpha, name))
+        ]
+        bare = [rf"(?<![\w.]){re.escape(name)}(?![\w.])" for name in sorted(odd, key=len, reverse=True)]
+        return re.compile("|".join([r"`[^`]*`", *bare, r"'[^']*'", r'"[^"]*"']))
+
+    def _column(self, column: int, rows: Flags | None) -> Doubles:
         if column not in self._numbers:
             codes, texts = self.table.texts(column)
             words = [text.strip().lower() for text in texts]
             if all(word in _TRUTHS or word in cells.BLANKS for word in words):
                 self._numbers[column] = np.array([_TRUTHS.get(word, np.nan) for word in words])[codes]
             else:
-                self._numbers[column] = read_numbers(self.table, [column], self._settings)[:, 0]
-        return self._numbers[column]
+                table = _without_currency(self.table, column)
+                self._numbers[column] = read_numbers(table, [column], self._settings)[:, 0]
+        numbers = self._numbers[column]
+        if rows is not None and not self._settings.missing and (code := _no_answer_code(numbers[rows])):
+            raise self.refuse(
+                rows & (numbers == code),
+                f"{self.table.names[column]} is {code}, which looks like a code for no answer. If so, set "
+                f'data.missing to ["{code}"]. If it is a true value, set data.missing to [""]',
+            )
+        return numbers
 
-    def _value(self, node: ast.expr, name_of: Callable[[ast.Name], str], setting: str) -> Any:
-        value = functools.partial(self._value, name_of=name_of, setting=setting)
+    def _value(
+        self, node: ast.expr, name_of: Callable[[ast.Name], str], setting: str, rows: Flags | None
+    ) -> Any:
+        value = functools.partial(self._value, name_of=name_of, setting=setting, rows=rows)
         match node:
             case ast.Constant(int(number) | float(number)):
                 return np.float64(number)
             case ast.Name():
-                return self._column(self.table.find(name_of(node), setting))
+                return self._column(self.table.find(name_of(node), setting), rows)
             case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
                 return _OPERATORS[type(operator)](value(left), value(right))
             case ast.UnaryOp(ast.Not(), operand):
@@ -145,6 +179,26 @@ class Columns:
                 one, other = value(left), value(right)
                 return np.where(np.isnan(one + other), np.nan, _OPERATORS[type(test)](one, other))
         raise SyntaxError
+
+
+def _without_currency(table: Table, column: int) -> Table:
+    """A spreadsheet saves amounts as it shows them. Several currencies in one column stay, to be refused."""
+    codes, texts = table.texts(column)
+    if len(set(_CURRENCY.findall(" ".join(texts)))) != 1:
+        return table
+    body = table.body.copy(deep=False)
+    body[column] = np.array([_CURRENCY.sub("", text).strip() for text in texts], object)[codes]
+    return replace(table, body=body)
+
+
+def _no_answer_code(numbers: Doubles) -> int | None:
+    """The only negative value among amounts, or a row of nines that is ten times all others."""
+    found = np.unique(numbers[~np.isnan(numbers)])
+    if len(found) < 2:
+        return None
+    if found[0] < 0 <= found[1] and found[-1] > 2 and found[0] in _NO_ANSWER:
+        return int(found[0])
+    return int(found[-1]) if 0 < 10 * found[-2] < found[-1] and found[-1] in _NO_ANSWER else None
 
 
 def _truth(values: Any) -> Any:

@@ -66,7 +66,7 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True):
         ):
             raise InputError(
                 f"each of data.traits needs a category, and together they may have {MOST_CATEGORIES:,}. "
-                "Leave out blank columns and ids, and make amounts attributes"
+                "Leave out ids, and make amounts attributes"
             )
         return cls(
             preset=settings.preset,

@@ -19,9 +19,11 @@ from edge_agent.tasks.choice.settings import MOST_ALTERNATIVES, ChoiceData
 from edge_agent.tasks.choice.tables import Owners, kept_rows, read_long, read_wide
 from edge_agent.tasks.definition import Dataset
 from edge_agent.tasks.examples import HELD_OUT
+from fleet_core.arrays import Indices
 from fleet_core.errors import InputError
 
 MOST_CHOICES = 100_000  # of one person, who trains on all of them at once
+NO_CATEGORY = "(unknown)"  # of a trait that is blank throughout, as it may be in one person's own file
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,9 @@ def read_choices(given: ChoiceData) -> Dataset[Choices]:
         read(one, settings, rows, stem) for (stem, one), rows in zip(files, kept, strict=True) if rows.any()
     ]
     owners, choices = np.concatenate([part[0] for part in parts]), joined([part[1] for part in parts])
-    settings = _settled(settings, choices)
+    people, trained = _by_person(owners, choices, settings)
+    settings = _settled(settings, choices.take(trained))
     survey = Survey(settings, Layout.stated(settings), _unstated(stated, settings))
-    people = _by_person(owners, choices, settings)
     left_out = sum(int((~rows).sum()) for rows in kept)
     notes = [
         f"{len(choices):,} choices by {len(people):,} {'people' if len(people) > 1 else 'person'}"
@@ -95,7 +97,7 @@ def _alternatives(labels: Owners) -> tuple[str, ...]:
 
 
 def _settled(settings: ChoiceData, choices: Choices) -> ChoiceData:
-    """A scale is the power of ten nearest to how much the options of one choice differ."""
+    """From the training choices. A scale is the power of ten nearest to how much a choice's options differ."""
     offered = (choices.alternative != EMPTY)[:, :, None]
     centred = (
         choices.attributes - choices.attributes.sum(1, keepdims=True) / offered.sum(1, keepdims=True)
@@ -106,7 +108,7 @@ def _settled(settings: ChoiceData, choices: Choices) -> ChoiceData:
         for name, spread in zip(settings.attributes, spreads, strict=True)
     }
     categories = {
-        name: tuple(sorted(set(column) - {""}, key=natural_order))
+        name: tuple(sorted(set(column) - {""}, key=natural_order)) or (NO_CATEGORY,)
         for name, column in zip(choices.names.traits, choices.traits.T, strict=True)
     }
     slots = choices.alternative.shape[1]
@@ -123,29 +125,36 @@ def _unstated(stated: ChoiceData, settled: ChoiceData) -> tuple[str, ...]:
     return tuple(key for key in keys if getattr(stated, key) != getattr(settled, key))
 
 
-def _by_person(owners: Owners, choices: Choices, settings: ChoiceData) -> dict[str, Choices]:
-    """Each person's newest tenth is for the test. Of those with a single choice, every tenth person's is."""
+def _by_person(owners: Owners, choices: Choices, settings: ChoiceData) -> tuple[dict[str, Choices], Indices]:
+    """Each person's choices, and which of everyone's are trained on.
+
+    A person's newest tenth is for the test. Of those with a single choice, every tenth person's is.
+    """
     codes, names = pd.factorize(owners)
     order, counts = np.argsort(codes, kind="stable"), np.bincount(codes)
     if counts.max() > MOST_CHOICES:
         raise InputError(
             f"{settings.paths[0]}: one person has over {MOST_CHOICES:,} choices. Check data.person"
         )
-    people, singles = {}, 0
+    people, trained, singles = {}, [], 0
     for name, rows in zip(names, np.split(order, np.cumsum(counts)[:-1]), strict=True):
         singles += len(rows) == 1
         tested = max(round(HELD_OUT * len(rows)), 1) if len(rows) > 1 else int(singles % 10 == 0)
         if settings.test == "validation":  # the test part goes unseen, and the part before it stands in
             rows = rows[: len(rows) - tested]
             tested = tested if len(rows) > 1 else int(len(rows) == 1 and singles % 10 == 5)
+        tested = 0 if settings.test == "none" else tested
         if len(rows):
-            people[str(name)] = choices.take(rows, 0 if settings.test == "none" else tested)
-    return people
+            people[str(name)] = choices.take(rows, tested)
+            trained.append(rows[: len(rows) - tested])
+    return people, np.concatenate(trained)
 
 
 def _unseen(layout: Layout, choices: Choices) -> list[str]:
     notes = []
     for trait, column in zip(layout.traits, choices.traits.T, strict=True):
+        if not any(column):
+            notes.append(f"{trait.name} is blank throughout, so it counts as unknown.")
         if unseen := sorted(set(column) - {"", *trait.categories}, key=natural_order):
             notes.append(
                 f"{trait.name} has the unseen category {listing(unseen, 5)} in {np.isin(column, unseen).sum():,} "

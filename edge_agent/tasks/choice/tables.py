@@ -15,6 +15,7 @@ from fleet_core.arrays import Doubles, Flags, Indices
 from fleet_core.errors import InputError
 
 LEAVE_OUT = "or leave such rows out with data.keep"
+MARKS = ("1", "y", "t", "x")  # of the chosen row, as `label_key` spells them
 MOST_VALUES = 100_000_000  # choices times slots times attributes
 
 Owners = NDArray[Any]
@@ -55,13 +56,13 @@ def read_long(columns: Columns, settings: ChoiceData, kept: Flags, stem: str) ->
     for number, name in enumerate(settings.alternatives):
         if (own := kept & (alternative == number)).any():
             offered[own], values[own] = (part[own] for part in _options(columns, settings, name, own))
-    picked = _picked(columns, settings, alternative, kept)
-    _check_offered(columns, settings, picked & ~offered, alternative)
 
     situations = _ids(columns, settings.situation, "data.situation", kept) if settings.situation else kept * 0
     owners = _owners(columns, settings, kept, stem, situations)
     group = np.full(len(kept), -1)
     group[kept] = pd.MultiIndex.from_arrays([owners[kept], situations[kept]]).factorize()[0]
+    picked = _picked(columns, settings, alternative, group)
+    _check_offered(columns, settings, picked & ~offered, alternative)
     picks = np.bincount(group[kept], picked[kept])
     if (wrong := kept & (picks[group] != 1)).any():
         raise columns.refuse(
@@ -117,17 +118,27 @@ def _numbered(labels: NDArray[Any], settings: ChoiceData) -> Indices:
     return np.array([numbers.get(label, -1) for label in distinct], np.int64)[codes]
 
 
-def _picked(columns: Columns, settings: ChoiceData, alternative: Indices, kept: Flags) -> Flags:
-    """The column marks the chosen row, or names the chosen alternative on every row."""
+def _picked(columns: Columns, settings: ChoiceData, alternative: Indices, group: Indices) -> Flags:
+    """The column marks the chosen row, or names the chosen alternative on every row of a `group`."""
     assert settings.choice
-    if columns.has(settings.choice):
-        labels = columns.labels(settings.choice, "data.choice")
-        if not set(labels[kept]) <= {"", "0", "1", "y", "n", "t", "f"}:
-            named: Flags = kept & (_which(columns, settings, "choice", kept) == alternative)
-            return named
-        return kept & np.isin(labels, ("1", "y", "t"))
-    marked: Flags = np.nan_to_num(columns.evaluate(settings.choice, "data.choice")) != 0
-    return kept & marked
+    kept: Flags = group >= 0
+    if not columns.has(settings.choice):
+        marked: Flags = np.nan_to_num(columns.evaluate(settings.choice, "data.choice")) != 0
+        return kept & marked
+    labels = columns.labels(settings.choice, "data.choice")
+    numbers, first = _numbered(labels, settings), np.unique(group[kept], return_index=True)[1]
+    varies = kept & (numbers != numbers[kept][first][group])
+    could_name = (numbers[kept] >= 0).all() and not varies.any() and len(first) < kept.sum()
+    if set(labels[kept]) <= {*MARKS, "", "0", "n", "f"} and not could_name:
+        return kept & np.isin(labels, MARKS)
+    if varies.any():
+        raise columns.refuse(
+            varies,
+            f"{settings.choice} neither marks one row of its choice with 1, nor names one alternative on all of "
+            f'them. If it holds ranks or codes, set data.choice to a formula such as "{settings.choice} == 1"',
+        )
+    named: Flags = kept & (_which(columns, settings, "choice", kept) == alternative)
+    return named
 
 
 def _options(columns: Columns, settings: ChoiceData, alternative: str, rows: Flags) -> tuple[Flags, Doubles]:
@@ -142,11 +153,18 @@ def _options(columns: Columns, settings: ChoiceData, alternative: str, rows: Fla
             raise columns.refuse(
                 blank, f"{availability} is blank. Write 1 if {alternative} is available, or 0"
             )
+        if columns.has(availability) and (coded := rows & (stated != 0) & (stated != 1)).any():
+            raise columns.refuse(
+                coded,
+                f"{availability} is {stated[coded][0]:g}, which could mean yes or no. Say which in data.available, "
+                f'as in "{availability} == 1" or "{availability} > 0"',
+            )
         offered = stated != 0
     else:  # an alternative whose cells are all blank was not on offer
         given = [one is not None for one in formulas.values()]
         offered = ~np.isnan(values[:, given]).all(1) | (not any(given))
     for (name, formula), column in zip(formulas.items(), values.T, strict=True):
+        columns.evaluate(formula or "0", f"data.attributes.{name}", rows & offered)
         if (broken := rows & offered & ~(np.abs(column) < 1e19)).any():
             raise columns.refuse(
                 broken,

@@ -39,6 +39,7 @@ def read(tmp_path):
     return read
 
 
+RANKS = "id,trip,mode,job,time,fare,picked\n7,1,1,a,9,2,2\n7,1,2,a,8,2,1\n7,1,3,a,7,2,3\n"
 NAMED_PICKS = LONG.replace("20,,yes", "20,,car").replace("30,2.5,no", "30,2.5,car").replace(",no", ",bus")
 
 
@@ -49,7 +50,24 @@ NAMED_PICKS = LONG.replace("20,,yes", "20,,car").replace("30,2.5,no", "30,2.5,ca
         (WIDE.replace(",", ";").replace(".", ",").upper(), AS_WIDE),
         (WIDE, AS_WIDE[:-1]),  # a blank alternative was not on offer
         (WIDE.replace(",car\n", ",2.0\n").replace(",bus\n", ",1\n"), (*AS_WIDE, "codes=1,2")),
+        (WIDE.replace("2.5", "$2.50").replace(",3,", ",$3.00,"), AS_WIDE),
+        (
+            WIDE.replace(",", ";")
+            .replace("2.5", "2,50\u00a0€")
+            .replace(";1;", ";WAHR;")
+            .replace(";0;", ";FALSCH;"),
+            AS_WIDE,
+        ),
+        (WIDE.replace("time_", "time."), (*AS_WIDE, "attributes.time=time.{} * 1.0")),
+        (WIDE.replace("40,,", "40,99999,"), AS_WIDE),  # where it is unavailable, the cell does not matter
+        (WIDE.replace("40,,", "40,-1,"), (*AS_WIDE[:-1], 'missing=["-1"]')),
         (LONG, AS_LONG),
+        (LONG.replace(",yes", ",X").replace(",no", ","), AS_LONG),
+        (LONG.replace(",yes", ",1").replace(",no", ",2"), (*AS_LONG, "choice=picked == 1")),
+        (
+            NAMED_PICKS.replace(",yes", ",bus").replace("bus", "0").replace("car", "1"),
+            (*AS_LONG, "codes=0,1"),
+        ),
         (NAMED_PICKS.replace(",yes", ",bus"), AS_LONG),
     ],
 )
@@ -81,6 +99,15 @@ def test_every_form_of_a_table_gives_the_same_choices(read, text, settings):
         (WIDE, (*AS_WIDE, "keep=fare > 9"), "leaves no rows"),
         (WIDE, (*AS_WIDE, "keep=time_car > 9"), "line 4: a cell is blank that data.keep needs"),
         (WIDE, (*AS_WIDE, "keep=__import__('os').getpid()"), "neither a column nor a formula"),
+        (WIDE.replace("clerk,0", "clerk,2"), AS_WIDE, "line 4: has_car is 2, which could mean yes or no"),
+        (WIDE.replace("25,22", "25,99999"), AS_WIDE, "line 3: time_car is 99999, which looks like a code"),
+        (
+            WIDE.replace("25,22", "-1,22"),
+            (*AS_WIDE, "attributes.time=time_{} / 60"),
+            "line 3: time_bus is -1",
+        ),
+        (WIDE.replace("2.5", "$2.5").replace(",3,", ",£3,"), AS_WIDE, "is not a number"),
+        (RANKS, (*AS_LONG, "alternatives=bus,car,bike", "codes=1,2,3"), "If it holds ranks"),
         (WIDE, (), "Say which hold what"),
         (LONG.replace("22,,no", "22,,yes"), AS_LONG, "line 3 .*has 2 chosen rows"),
         (LONG.replace("3,yes", "3,no"), AS_LONG, "line 6: its choice has 0 chosen rows"),
@@ -97,6 +124,28 @@ def test_an_unseen_category_is_named_and_its_choices_are_kept(read):
     assert any("job has the unseen category 'clerk' in 1 of" in note for note in dataset.notes)
     marks = [dataset.public.layout.batch(own)["traits"].tolist() for own in dataset.people.values()]
     assert marks == [[[1, 0], [1, 0]], [[0, 0]]]
+
+
+def test_a_value_that_looks_like_a_code_can_be_declared_true(read):
+    people = read(WIDE.replace("25,22", "25,999"), *AS_WIDE, 'missing=[""]').people
+    assert people["7"].attributes[1, 1].tolist() == [0, 999]
+
+
+@pytest.mark.parametrize("split", ["last", "validation"])
+def test_held_out_choices_do_not_shape_the_model(read, split):
+    more = "7,nurse,1,31,21,2.5,car\n7,{},1,{},20,2.5,car\n"
+    plain, odd = (
+        read(WIDE + more.format(*cells), *AS_WIDE, f"test={split}").public.layout
+        for cells in (("nurse", 30), ("pilot", 3000))
+    )
+    assert plain == odd
+
+
+def test_a_person_who_left_a_trait_blank_still_takes_part(read):
+    model = read(WIDE, *AS_WIDE).public.layout
+    own = read(WIDE.replace("nurse", "").replace("clerk", ""), *AS_WIDE)
+    assert model.batch(own.people["8"])["traits"].tolist() == [[0, 0]]
+    assert "job is blank throughout, so it counts as unknown." in own.notes
 
 
 def test_a_choice_may_offer_one_alternative_twice(read):
@@ -138,6 +187,12 @@ def columns_of(text):
 def test_formulas(formula, expected):
     columns = columns_of("a,b,a_b,kind\n2,0,9,work\n3,1,8,shop\n5,,7,WORK\n")
     np.testing.assert_array_equal(columns.evaluate(formula, "data.keep"), expected)
+
+
+def test_formulas_take_names_that_are_not_one_word():
+    columns = columns_of("class,t_park-ride,cost (CHF),kind\n1,30,4,class\n2,60,5,x\n")
+    formula = "(class == 2) + t_park-ride / 30 + cost (CHF) + 10 * (kind == 'class')"
+    assert columns.evaluate(formula, "data.keep").tolist() == [15, 8]
 
 
 @given(

@@ -154,7 +154,8 @@ def _costs_table(costs: dict[str, float | None]) -> Table:
             ("Training, on all processors together (s)", costs["all_devices_s"], costs["central_s"]),
             ("Sent and received (MB)", *megabytes),
         ],
-        "Processor time on this machine, without secure sums, votes or personalizing. With a network, the central "
+        "Processor time on this machine, without the coordinator's step, secure sums, votes or personalizing. "
+        "With a network, the central "
         "time includes choosing a schedule. Federated bytes are all that was sent, keys and models included. "
         "Central bytes are the raw records, uploaded once.",
     )
