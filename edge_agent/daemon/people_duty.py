@@ -129,11 +129,10 @@ class PeopleDuty:
             if stamp != self._stamp:
                 self._stamp = stamp
                 changed_s = max((changed for _, changed, _ in stamp), default=0) // 10**9
-                same_second = self._reading and self._reading.changed_s == changed_s
-                self._reading = Reading(self._task.read(self._settings), changed_s + bool(same_second))
+                self._reading = Reading(self._task.read(self._settings), max(changed_s, self.newest_s + 1))
                 self._problem = None
         except Exception as error:  # a plug-in's reader may raise anything
-            problem = str(error) if isinstance(error, InputError | OSError) else repr(error)
+            problem = _in_words(error)
             if problem != self._problem:
                 log.warning("cannot read the records: %s", problem)
             self._problem = problem
@@ -142,8 +141,8 @@ class PeopleDuty:
         context = Context(job, manifest, self._settings, reading.dataset.public, False)
         try:
             return {name: self._task.prepare(own, context) for name, own in reading.dataset.people.items()}
-        except InputError as error:
-            self._problem = str(error)  # it may quote a record, so it stays here
+        except Exception as error:  # from a plug-in, anything
+            self._problem = _in_words(error)  # it may quote a record, so it stays here
             raise InputError("the device's records do not fit the job's model; its status says why") from None
 
     def _predict(self, request: WSGIEnvironment) -> Answer:
@@ -180,15 +179,20 @@ class PeopleDuty:
         if name not in self._ready:
             context = Context(model.job, manifest, self._settings, reading.dataset.public, False)
             data, weights = self._task.prepare(people[name], context), model.weights
-            if not model.origin.personalized:  # as on a device with several people
+            if len(people) > 1 or not model.origin.personalized:  # one person's weights suit no other
                 own = self._task.learner(model.job, model.engine, weights, data, np.random.default_rng(0))
                 weights = own.personalize(weights)
             self._ready = dict(list(self._ready.items())[-15:]) | {name: (data, weights)}
         return self._ready[name]
 
 
+def _in_words(error: Exception) -> str:
+    return str(error) if isinstance(error, InputError | OSError) else repr(error)
+
+
 def _stamp(paths: tuple[str, ...]) -> list[tuple[Path, int, int]]:
+    """By ctime, which also moves when a copy keeps its dates, or a file is made readable."""
     files = [
         file for path in map(Path, paths) for file in (sorted(path.rglob("*")) if path.is_dir() else [path])
     ]
-    return [(file, found.st_mtime_ns, found.st_size) for file in files for found in [file.stat()]]
+    return [(file, found.st_ctime_ns, found.st_size) for file in files for found in [file.stat()]]
