@@ -13,8 +13,9 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from msgspec.structs import replace
 
 from edge_agent.privacy.policy import Policy
+from fleet_core.artifact.staging import Staging
 from fleet_core.errors import ProtocolError
-from fleet_core.job.spec import Job
+from fleet_core.job.spec import TRAFFIC, Job
 from fleet_core.lockstep import messages as g
 from fleet_core.lockstep.admission import UNCOVERED, exchanges_allowed
 from fleet_core.lockstep.member import HUB, Member, Silent
@@ -36,6 +37,13 @@ def objection(job: Job, policy: Policy) -> str | None:
     if job.privacy.noised and (policy.lockstep != "always" or math.isfinite(policy.lifetime_epsilon)):
         return "the device's policy allows no lockstep sums outside the privacy budget"
     return None
+
+
+def staged_objection(job: Job, policy: Policy, staging: Staging) -> str | None:
+    """Why it will not run a staged model. A traffic hub gathers each sensor's code in a place of its own."""
+    if staging.has_hub and job.task == TRAFFIC and policy.lockstep == "without-noise":
+        return 'the hub could rebuild this device\'s readings. To allow that, its policy needs lockstep = "always"'
+    return objection(job, policy)
 
 
 @dataclass

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edge_agent.lockstep.enlistment import Enlistment, objection
+from edge_agent.lockstep.enlistment import Enlistment, staged_objection
 from edge_agent.lockstep.fibers import Fibers
 from edge_agent.lockstep.group import Group, UsesGroup
 from edge_agent.lockstep.learner import learner_for
@@ -189,7 +189,8 @@ class Device:
         artifact = joining.artifact = joining.artifact or unpack_artifact(joining.bundle, limit)
         if artifact.manifest.memory_bytes.at(offer.job.training.batch_size) > limit:
             raise InputError(f"a batch needs over the device's {limit >> 20} MiB; lower training.batch_size")
-        if artifact.manifest.staging and (reason := objection(offer.job, self._policy)):
+        staging = artifact.manifest.staging
+        if staging and (reason := staged_objection(offer.job, self._policy, staging)):
             raise InputError(reason)
         if joining.personal is not None:
             shared = artifact.weights[: artifact.manifest.shared]

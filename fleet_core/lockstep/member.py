@@ -75,7 +75,11 @@ class Member:
 
     def _secret(self, other: int) -> bytes:
         if other not in self._secrets:
-            self._secrets[other] = _keyed(agree(self._own_key, self._keys[other]), "pair", self._context)
+            pair = (
+                self._context,
+                *sorted((self.seat, other)),
+            )  # or a copied key would give the same mask twice
+            self._secrets[other] = _keyed(agree(self._own_key, self._keys[other]), "pair", pair)
         return self._secrets[other]
 
     def _padded(self, key: bytes, other: int) -> bytes:

@@ -7,11 +7,14 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from coordinator.rounds.fleet import Fleet
+from edge_agent.lockstep.enlistment import staged_objection
 from edge_agent.lockstep.learner import passes_in
 from edge_agent.privacy.policy import Policy
 from edge_agent.training.engine import Engine
+from fleet_core.artifact.staging import Call, Staging
 from fleet_core.errors import InputError, ProtocolError
 from fleet_core.identity.keys import COORDINATOR
+from fleet_core.job.spec import Job
 from fleet_core.lockstep.admission import check_job
 from fleet_core.lockstep.member import Silent, from_words, grid_step, to_words
 from fleet_core.lockstep.messages import GroupMessage, Part, Seating
@@ -224,3 +227,12 @@ def test_a_member_killed_in_mid_step_costs_no_step_and_repeats_none(monkeypatch)
     assert usage.silences
     assert set(taken) == {10}
     assert usage.round_trips > 15 + 10 * 4  # it trained in step again
+
+
+@pytest.mark.parametrize(
+    ("hub", "consent", "declined"), [(True, False, True), (True, True, False), (False, False, False)]
+)
+def test_a_traffic_hub_needs_the_owners_consent(hub, consent, declined):
+    staging = Staging((), (Call("stage", ("in",), ("out",), hub),), "out")
+    policy = Policy(lockstep="always") if consent else Policy()
+    assert bool(staged_objection(Job(), policy, staging)) == declined

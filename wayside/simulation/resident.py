@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from edge_agent.lockstep.enlistment import Enlistment
 from edge_agent.lockstep.group import Group
@@ -33,6 +34,8 @@ class Resident(Device, ABC):
     ) -> None:
         self.simulation, self.artifact = assignment.simulation, assignment.artifact
         policy = self.simulation.policy
+        if policy.lockstep == "without-noise" and not self.simulation.privacy.noised:
+            policy = structs.replace(policy, lockstep="always")  # one person owns the hub and every device
         super().__init__(site.identity.name, lambda *_: self.data, policy, Ledger(policy), executor, engines)
         self.endpoint = Endpoint(site.identity, {COORDINATOR: assignment.coordinator_key}, self)
         self._curve: dict[int, float] = {}
