@@ -105,6 +105,8 @@ def _see_through(party: Party, seat: Seat) -> None:
 
     def work(post: Post) -> None:
         nonlocal parting
+        if finished():  # the coordinator may have seated it with parties that have long left
+            post.patience_s = min(LINGER_S, post.patience_s)
         parting = False
         party.work(post)
         if isinstance(party, Trainer):

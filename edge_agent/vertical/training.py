@@ -73,6 +73,7 @@ class Party:
     def _meet(self, post: Post, own: Greeting) -> int:
         """The step from which all go on."""
         held = {name: set(one.states) for name, one in greet(post, own).items() if one.states}
+        post.patience_s = self.terms.job.lockstep.patience_s
         if not (common := set.intersection(*held.values())):
             behind = min(held, key=lambda name: max(held[name]))
             raise Disagreement(
@@ -83,15 +84,14 @@ class Party:
     def _steps_in_epoch(self, post: Post, own: int | None) -> int:
         if own is not None:
             post.tell_all("steps", own)
-        told = [
-            own if name == post.name else post.receive(name, "steps", int) for name in self.parties.middles
-        ]
+        others = [name for name in self.parties.middles if name != post.name]
+        told: list[int] = [own or 0, *(post.receive(name, "steps", int) for name in others)]
         if (most := max(told)) < 1:
             raise Disagreement(
                 "no common users: no middle server has labels for anyone whom its operators can describe. "
                 "Check that all files use the same ids, and set data.region for national phone numbers"
             )
-        return int(most)
+        return most
 
     def _decoders(self, post: Post) -> Circle | None:
         middles = self.parties.middles

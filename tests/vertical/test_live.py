@@ -41,7 +41,9 @@ def finish(fleet, processes):
 @pytest.mark.slow
 def test_parties_and_a_coordinator_killed_in_mid_step_end_with_the_undisturbed_model(tmp_path):
     tables = runpy.run_path(str(EXAMPLE / "run.py"))["write_tables"](tmp_path, 400, np.random.default_rng(0))
-    files = {"ab": "city", "bc": "city", "a": "buses", "b": "tolls", "c": "buses"}
+    tables["half"] = [tmp_path / "half.csv"]  # the first middle has these, and leaves the rest to the second
+    tables["half"][0].write_text("\n".join(tables["city"][0].read_text().splitlines()[:201]))
+    files = {"ab": "half", "bc": "city", "a": "buses", "b": "tolls", "c": "buses"}
     overrides = ['data.pairs=[["ab","a","b"],["bc","b","c"]]', "data.cloud=cloud", "data.encoders=shared"]
     overrides += ["privacy.epsilon=inf", "rounds=3", "training.batch_size=8"]
 
@@ -83,12 +85,12 @@ def test_parties_and_a_coordinator_killed_in_mid_step_end_with_the_undisturbed_m
     task, held = vertical_task(simulation), {}
     for name, table in files.items():
         settings = msgspec.structs.replace(simulation.data, paths=tuple(map(str, tables[table])))
-        held[name] = (task.labels if table == "city" else task.records)(settings, plan)
+        held[name] = (task.labels if len(name) == 2 else task.records)(settings, plan)
     undisturbed = train(plan, held, tmp_path / "undisturbed")
-    assert reached < undisturbed["a"].state.steps == 3 * 45
+    assert reached < undisturbed["a"].state.steps == 3 * 25
     assert fleet.log("a").count("training from step") >= 5
     for name in files:
-        assert steps_taken(states[name]) == 3 * 45
+        assert steps_taken(states[name]) == 3 * 25
         assert (
             load_artifact(tmp_path / "out" / name / "artifact").weights == undisturbed[name].state.weights
         ).all()

@@ -17,7 +17,7 @@ from edge_agent.tasks.map_matching.holdings import reader_for, trained_model
 from edge_agent.tasks.map_matching.maps import is_map
 from edge_agent.tasks.map_matching.matcher import Matcher, Model
 from edge_agent.tasks.map_matching.records import Reader
-from edge_agent.tasks.map_matching.scoring import score
+from edge_agent.tasks.map_matching.scoring import Scores, score
 from edge_agent.tasks.map_matching.trips import in_part
 from fleet_core.errors import InputError
 from fleet_core.vertical.ids import check_region
@@ -58,7 +58,8 @@ def run(simulation: Simulation, occasion: Occasion) -> MatchingReport:
             seeds.append(score(streets, Matcher(streets, model_of(runs[-1])), tests))
         model, held_out = model_of(runs[0]), in_part(setting.study.trips, "validation")
         validation = score(streets, Matcher(streets, model), held_out) if held_out else None
-        baselines, comparison = {}, Comparison(streets, setting.study, simulation.seed)
+        baselines: dict[str, Scores] = {}
+        comparison = Comparison(streets, setting.study, simulation.seed)
         for name in dict.fromkeys(setting.data.compare):
             occasion.watch(f"Baseline: {LABELS[name]}")
             if scores := comparison.run(name):
