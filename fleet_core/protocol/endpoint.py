@@ -15,7 +15,7 @@ from fleet_core.protocol.crowds import allowance_s
 from fleet_core.protocol.link import CHUNK_BYTES, HEADER, Link
 from fleet_core.protocol.messages import Message, Outgoing, Ticket, ToCoordinator, ToDevice
 
-WIRE_VERSION = 1
+WIRE_VERSION = 2
 SIGNATURE_BYTES = 64
 MAX_FRAME_BYTES = HEADER.size + CHUNK_BYTES + SIGNATURE_BYTES
 MAX_MESSAGE_BYTES = 64 << 20

@@ -12,7 +12,7 @@ import {
   encodeBatch,
 } from "./messages";
 
-const WIRE_VERSION = 1;
+const WIRE_VERSION = 2;
 const SIGNATURE_BYTES = 64;
 const COORDINATOR = "coordinator";
 
