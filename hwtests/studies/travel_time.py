@@ -26,7 +26,7 @@ def main(folder: Path) -> None:
             None, ["data.timezone=Asia/Shanghai", "data.test_share=0.4"], flags
         )
         report = wayside.simulate(simulation, Path(scratch, "run"))
-    print(report.devices, "traces", report.details, report.headline(), sep="\n")
+    print(f"{report.devices} traces. {report.headline()}")
 
 
 if __name__ == "__main__":

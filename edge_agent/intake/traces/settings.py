@@ -20,6 +20,7 @@ class TraceData(TaskData, frozen=True):
     # How cells are written.
     encoding: str = "utf-8-sig"
     decimal: Literal["point", "comma"] | None = None
+    missing: tuple[str, ...] = ()
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     time_format: str | None = None
     timezone: str | None = None
@@ -29,5 +30,5 @@ class TraceData(TaskData, frozen=True):
         self.for_tables()
 
     def for_tables(self) -> DataSettings:
-        keys = ("time", "sheet", "encoding", "decimal", "date_order", "time_format", "timezone")
+        keys = ("time", "sheet", "encoding", "decimal", "missing", "date_order", "time_format", "timezone")
         return DataSettings(**{key: getattr(self, key) for key in keys})

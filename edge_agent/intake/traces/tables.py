@@ -1,6 +1,7 @@
 """Reads fixes from a table: a row each, with a time and a position, and perhaps a person and a mode."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -50,6 +51,9 @@ def read_fixes(source: Source, settings: TraceData, faults: Faults) -> dict[str 
     if "" in people:
         text = table.body[column].iloc[int(np.argmax(codes == people.index("")))]
         raise table.refuse(column, text, "names nobody. Fill in the person on every row")
+    spellings = Counter(person.casefold().rstrip(".") for person in people)
+    if alike := [name for name, count in spellings.items() if count > 1]:
+        faults.add("Names spelled in several ways, taken for several people", len(alike), repr(alike[0][:40]))
     groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     return {
         person: Fixes(time_s[rows], degrees[rows], mode[rows], offset_s[rows])

@@ -71,12 +71,14 @@ class DriveExamples(Examples):
         if not (averages := self._averages):
             return {"own_average_speed": own * length_m} if own else {}
         hour = hours_of(batch["depart_s"]).astype(np.int64)
-        simple = {
+        simple: dict[str, NDArray[Any]] = {
             "average_speed": averages.pace * length_m,
             "average_speed_by_hour": averages.pace_by_hour[hour] * length_m,
             "own_average_speed": (own or averages.pace) * length_m,
         }
-        by_map = {"map_speeds_by_hour": averages.stretch_by_hour[hour] * free_s(batch["amounts"])}
+        by_map: dict[str, NDArray[Any]] = {
+            "map_speeds_by_hour": averages.stretch_by_hour[hour] * free_s(batch["amounts"])
+        }
         return simple | by_map if self._settings.graph else simple
 
     def predictions(self, predict: Predict) -> Mapping[str, ArrayLike]:

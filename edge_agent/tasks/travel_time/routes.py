@@ -103,7 +103,7 @@ def edge_amounts(roads: Roads, edges: Indices) -> Doubles:
 
 
 def middles(roads: Roads, edges: Indices) -> Doubles:
-    return roads.points[(roads.first_point[edges] + roads.first_point[edges + 1] - 1) // 2]
+    return np.asarray(roads.points[(roads.first_point[edges] + roads.first_point[edges + 1] - 1) // 2])
 
 
 def areas_of(degrees: Doubles, cell_m: float) -> Doubles:

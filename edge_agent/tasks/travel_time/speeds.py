@@ -31,13 +31,14 @@ def speeds_table(artifact: Artifact, osm: Path) -> pd.DataFrame:
     weights[manifest.shared :] = 0
 
     batch, tables = inputs_for(amounts + 1e-6, areas, np.zeros(1)), []
+    direction = pd.Categorical(np.where(roads.forward[first], "forward", "backward"))
     for hour in range(48):
         clock = inputs_for(amounts[:1], areas[:1], np.array([hour + 0.5]))["clock"]
         seconds = engine.predict(weights, batch | {"clock": clock.repeat(len(ways), axis=0)})
         columns = {
             "way": roads.way[first],
             "speed_kmh": (3.6 * length_m / seconds).clip(*SPEEDS_KMH).round(1),
-            "direction": pd.Categorical.from_codes(roads.forward[first].astype(int), ["backward", "forward"]),
+            "direction": direction,
         }
         tables.append(pd.DataFrame(columns | {"days": ("weekday", "weekend")[hour // 24], "hour": hour % 24}))
     return pd.concat(tables)

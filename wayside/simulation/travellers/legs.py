@@ -28,7 +28,8 @@ def travel(
     mode: str, course: Course, part: slice, habits: Habits, rush: float, rng: np.random.Generator
 ) -> Movement:
     xy, count = course.xy, len(course.xy)
-    along, wait_s, hidden = STEP_M * np.arange(count), np.zeros(count), np.zeros(count, bool)
+    along: Doubles = np.arange(count, dtype=np.float64) * STEP_M
+    wait_s, hidden = np.zeros(count), np.zeros(count, bool)
     mood = np.exp(0.15 * wander(along, 150.0, rng) + rng.normal(0, 0.07))
     traffic = course.free / (1 + rush * course.jam) * mood
 
@@ -41,7 +42,7 @@ def travel(
 
     if mode == "walk":
         limit, acceleration = habits.walking * mood, 0.6
-        xy = xy + 3 * np.column_stack([wander(along, 25.0, rng) for _ in range(2)])
+        xy = np.add(xy, 3 * np.column_stack([wander(along, 25.0, rng) for _ in range(2)]))
         halt(course.signals, RED, 20)
         halt(every(500), 0.4, 45)
     elif mode == "bike":
