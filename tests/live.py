@@ -170,4 +170,4 @@ def line_devices(states, kind=Device):
         finally:
             stop.set()
             thread.join()
-    assert not failures, failures
+            assert not failures, failures  # the likely cause, if the block has failed too

@@ -66,6 +66,11 @@ def tls_of(state):
     return load_credentials(state).broker.tls
 
 
+def absent(fleet, names):
+    devices = fleet.client.devices()
+    return {one.name: one.why_not for one in devices if one.name in names and one.state != "idle"}
+
+
 def test_nothing_listens_past_loopback(fleet):
     assert "127.0.0.1" in fleet.listening() <= {"127.0.0.1", "::1"}
 
@@ -127,7 +132,9 @@ def test_a_job_outlives_a_node_and_then_a_worker(fleet):
     wait_for(lambda: fleet.log().count("worker ready") == 2, "both workers", 300)
     trap, names = Trap(), [f"d{number}" for number in range(DEVICES)]
     with line_devices(map(fleet.enrol, names), trap.device) as devices:
-        wait_for(lambda: all(fleet.client.device(name).state == "idle" for name in names), "the devices")
+        with contextlib.suppress(AssertionError):
+            wait_for(lambda: not absent(fleet, names))
+        assert not absent(fleet, names)
         doomed = fleet.node_of(fleet.coordinator)
 
         def kill_node():
