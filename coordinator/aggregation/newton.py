@@ -20,10 +20,11 @@ from fleet_core.job.spec import Job
 
 FULL_STEPS = 2  # under noise. Later steps shrink, and so average the noise away
 LEAST_SHARE = 0.1
-FAINTEST = 0.1  # the square of the noise, in a mean gradient, from which steps fade out
+FAINTEST = 0.1  # the square of the noise, in a person's mean gradient, from which steps fade out
 BESIDE_NETWORK = 0.3  # of a Newton step, where other weights are correcting the same errors
 WARM_STEPS = 3
 LAST_RATE_SHARE = 0.05
+CLEAR_SLOPE = 3.0  # standard deviations of noise, past which a gradient shows that the steps have not arrived
 
 
 class Newton:
@@ -42,6 +43,7 @@ class Newton:
         self._job, self.manifest, self._count = job, manifest, estimated(manifest)
         self._start = artifact.weights[: self._count].astype(np.float64)
         self._others = [span for span in manifest.spans[3:] if span.shared]
+        self._faintest = FAINTEST * (job.privacy.subjects if job.privacy.unit == "subject" else 1)
         self._prior = _positive(artifact, "coefficient_spread") ** -2
         self._network_step = _positive(artifact, "server_step")
         self.velocity = np.zeros(manifest.shared, np.float32)
@@ -59,7 +61,9 @@ class Newton:
         self.steps += 1
         direction = combine([one for one, _ in believed], [weight for _, weight in believed], self._job.trust)
         noise, devices = noise_in(believed), sum(len(one.survivors) for one, _ in believed)
-        share = reach * (min(max(2 / max(self.steps - FULL_STEPS + 2, 2), LEAST_SHARE), 1) if noise else 1)
+        share = max(2 / max(self.steps - FULL_STEPS + 2, 2), LEAST_SHARE) if noise else 1
+        alone = not self._others or (noise and self.steps <= FULL_STEPS)  # a network is still warming up then
+        share = reach * min(share, 1 if alone else BESIDE_NETWORK)
         first, second, third = (span.place for span in self.manifest.spans[:3])
         statistics = slice(second.start, third.stop)
         kept = reach * max(2 / (self.steps + 1), LEAST_SHARE) if noise else reach
@@ -69,7 +73,10 @@ class Newton:
         change = np.zeros_like(direction)
         gradient = direction[first] - self._prior / devices * (weights[first] - self._start)
         change[first] = self._step(gradient, weights[first], devices, noise, share)
-        change[second], change[third] = map(as_weights, self._covariances(devices))
+        left = self._way_left(gradient, change[first], devices, noise)
+        change[second], change[third] = (
+            as_weights(one + np.outer(left, left)) for one in self._covariances(devices)
+        )
         change[statistics] -= weights[statistics]
         self._step_others(direction - weights / (devices * NETWORK_SPREAD**2), change, noise, round_)
         change[third.stop :] *= np.float32(reach)
@@ -82,12 +89,20 @@ class Newton:
             self.squares[1] /= 2
             return -last.astype(np.float64)
         values, vectors = np.linalg.eigh(take_apart(self.velocity, self.manifest)[1])
-        firmness = values.clip(0) + self._prior / devices + noise + noise**2 / FAINTEST
+        firmness = values.clip(0) + self._prior / devices + noise + noise**2 / self._faintest
         step: Doubles = vectors @ (vectors.T @ gradient / firmness)
-        step *= share * (BESIDE_NETWORK if self._others else 1)
+        step *= share
         step /= max(float(np.abs(step).max()) / (2 + float(np.abs(weights).max())), 1)
         last[:], self.squares[1] = step, gradient @ step
         return step
+
+    def _way_left(self, gradient: Doubles, step: Floats, devices: int, noise: float) -> Doubles:
+        """How far the maximum plainly still is. Short steps leave an estimate near its start, which is an error too."""
+        values, vectors = np.linalg.eigh(take_apart(self.velocity, self.manifest)[1])
+        values, slopes = values.clip(0) + self._prior / devices, vectors.T @ gradient
+        clear = np.abs(slopes) > CLEAR_SLOPE * noise
+        left: Doubles = vectors @ (clear * (slopes / values - vectors.T @ step))
+        return left
 
     def _covariances(self, devices: int) -> tuple[Doubles, Doubles]:
         """The inverse information, and the sandwich over devices. Both include what privacy noise adds."""

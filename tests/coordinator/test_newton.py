@@ -43,11 +43,11 @@ def pooled(tmp_path, truth, artifact):
     return examples_of(truth.write(tmp_path / "t.csv"), artifact.manifest)[0].parts.train
 
 
-def trained(artifact, batch, devices, noise=0.0, seed=0, rounds=10):
+def trained(artifact, batch, devices, noise=0.0, seed=0, rounds=10, overrides=()):
     """Rounds without the protocol, and with seeded noise."""
     engine, weights, rng = Engine(artifact), artifact.weights.copy(), np.random.default_rng(seed)
     optimizer, shared = (
-        optimizer_for(settings_with(f"rounds={rounds}").job(), artifact),
+        optimizer_for(settings_with(f"rounds={rounds}", *overrides).job(), artifact),
         artifact.manifest.shared,
     )
     for round_ in range(rounds):
@@ -69,6 +69,35 @@ def test_standard_errors_cover_the_privacy_noise(tmp_path):
         np.linalg.inv(truth.information(best))
     )
     assert 0.6 < np.sqrt(stated / noise).min() < np.sqrt(stated / noise).max() < 2
+
+
+def test_people_who_share_devices_get_the_same_estimates_under_noise(tmp_path):
+    artifact = artifact_for()
+    batch = pooled(tmp_path, Commuters(400, 1), artifact)
+    shared = ("privacy.unit=subject", "privacy.subjects=50")
+    np.testing.assert_allclose(
+        trained(artifact, batch, 8, 50 * 0.05, overrides=shared)[:4],
+        trained(artifact, batch, 400, 0.05)[:4],
+        atol=1e-3,
+    )
+
+
+def test_the_errors_of_a_job_that_stops_short_cover_the_way_left(tmp_path):
+    artifact, truth = artifact_for(), Commuters(250, 8)
+    weights = artifact.weights.copy()
+    optimizer, shared = optimizer_for(settings_with().job(), artifact), artifact.manifest.shared
+    mean = summed_update(Engine(artifact), artifact.weights, pooled(tmp_path, truth, artifact)) / 250
+    total = CohortSum(("d",) * 250, mean, Mask(shared, 1, 0), 1, 1e9, 0.01 * shared**0.5, 0, 0)
+    weights[:shared] = optimizer.advance([(total, 1.0)], artifact.weights[:shared], 0, 0.2)
+    found, covariance, _ = estimates(weights, artifact.manifest)
+    assert abs(found[2]) < abs(TRUTH[2]) / 4
+    assert (np.abs(found - truth.maximum()) < 3 * np.sqrt(np.diag(covariance))).all()
+
+
+def test_coefficients_beside_a_network_arrive_under_noise(tmp_path):
+    artifact, truth = artifact_for("el-mnl"), Commuters(400, 2)
+    found = trained(artifact, pooled(tmp_path, truth, artifact), 400, 0.05)
+    assert found[2:4] == pytest.approx(truth.maximum()[2:], rel=0.2)
 
 
 def test_a_tiny_fleet_under_noise_keeps_its_starting_coefficients(tmp_path):

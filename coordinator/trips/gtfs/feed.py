@@ -97,7 +97,7 @@ def read_feed(path: Path) -> Feed:
             faults[trip] = f"{table.where(trip)}: no calendar lists its service_id"
         for trip in np.flatnonzero(np.diff(calls.first) < 2).tolist():
             faults[trip] = f"{table.where(trip)}: stop_times.txt gives the trip fewer than two stops"
-        for call in np.flatnonzero(~points.any(axis=1)[calls.stop]):
+        for call in np.flatnonzero((~points.any(axis=1)).take(calls.stop)):
             trip = int(np.searchsorted(calls.first, call, "right")) - 1
             faults[trip] = f"{stop_table.where(calls.stop[call])}: a stop that trips call at has no position"
         warnings = _excuse(faults, len(table))
