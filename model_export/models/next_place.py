@@ -33,7 +33,9 @@ class Ranker(nn.Module):
     def __init__(self, hidden: int) -> None:
         super().__init__()
         self.direct, self.bias = nn.Parameter(torch.zeros(FEATURES, 1)), nn.Parameter(torch.zeros(hidden))
-        self.inner = nn.Parameter((2 * torch.rand(FEATURES, hidden) - 1) / math.sqrt(FEATURES))
+        # Hidden units come in pairs that cancel, so that the untrained model is the vote below and no worse.
+        pairs = (2 * torch.rand(FEATURES, hidden // 2) - 1) / math.sqrt(FEATURES)
+        self.inner = nn.Parameter(pairs.repeat_interleave(2, dim=1))
         self.outer = nn.Parameter(2 / math.sqrt(hidden) * (-1.0) ** torch.arange(hidden)[:, None])
         # It corrects an even vote of four habits, which is fitted to no data.
         habits = torch.zeros(FEATURES, 1)
@@ -73,7 +75,8 @@ class Attention(nn.Module):
         visits = visits + self.mix(visits)
         match = (visits * self.query(visits[:, -1:])).sum(2) * scale
         weights = _masked(match + self._in_time(days) + self.nearness[2] * km.log1p(), real).softmax(1)
-        return (weights[..., None] * visits).sum(1)
+        summary: Tensor = (weights[..., None] * visits).sum(1)
+        return summary
 
     def _in_time(self, days: Tensor) -> Tensor:
         return self.nearness[0] * days.log1p() + self.nearness[1] * torch.cos(2 * math.pi * days)
@@ -144,6 +147,8 @@ def _recipe(module: nn.Module, personal_rate: float, place_rows: int = 0) -> Rec
 
 def ranker(hidden: int = 16) -> Recipe:
     _check(256, hidden=hidden)
+    if hidden % 2:
+        raise InputError(f"options.hidden is {hidden}. Give an even number")
     return _recipe(Ranker(hidden), 0.5)
 
 

@@ -42,7 +42,7 @@ class Inspection:
         facts = dataclasses.asdict(self)
         inner = facts.pop("details") | facts.pop("diversity")
         del facts["lines"]
-        return facts | inner
+        return {**facts, **inner}
 
 
 def inspect_checkins(settings: CheckinData) -> Inspection:
@@ -117,7 +117,8 @@ def describe_people(found: Inspection) -> str:
     centre = "unknown" if found.centre is None else "latitude {:.3f}, longitude {:.3f}".format(*found.centre)
     sections = {
         "Read": [
-            f"{found.kind:<12} {found.records:,} records of {found.people:,} people ({found.layout})",
+            f"{found.kind:<12} {found.records:,} records ({found.layout})",
+            f"people       {found.people:,}",
             *found.lines,
             f"centre       {centre}",
         ],

@@ -19,7 +19,7 @@ def districts_of(checkins: Checkins) -> dict[str, str]:
         own = positions[visits.place]
         if len(own := own[~np.isnan(own[:, 0])]):
             centres[person] = np.median(own, axis=0)
-    districts = {}
+    districts: dict[str, str] = {}
     northwards = np.array(sorted(centres, key=lambda person: centres[person][0]), object)
     for band, names in zip(np.array_split(northwards, 3), _NAMES, strict=True):
         eastwards = np.array(sorted(band, key=lambda person: centres[person][1]), object)

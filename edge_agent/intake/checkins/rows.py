@@ -126,7 +126,8 @@ def _place_columns(
         raise InputError(f"{table.place}: no {absent} among {listing(table.names)}. Set data.{absent}")
     latitude = longitude = np.full(len(table.body), np.nan)
     if north is not None and east is not None:
-        latitude, longitude = mend_positions(*read_numbers(table, [north, east], settings.spelling).T, notes)
+        written = read_numbers(table, [north, east], settings.spelling)
+        latitude, longitude = mend_positions(written[:, 0], written[:, 1], notes)
     if place is not None:
         ids = _ids(table, place)
     elif north is None:

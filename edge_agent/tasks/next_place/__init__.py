@@ -12,7 +12,7 @@ from edge_agent.tasks.next_place.surroundings import Surroundings
 from fleet_core.errors import InputError
 from fleet_core.job.spec import Job
 
-CLIP = 3.5  # about the norm of an update of six steps
+CLIP = 3.0  # about the norm of an update of six steps
 
 
 class NextPlace(Task[CheckinData, Visits]):

@@ -28,7 +28,9 @@ class NextPlaceExamples(Examples):
         self.inputs = inputs
 
     def sample(self, count: int, rng: np.random.Generator) -> Batch:
-        at, drawn = np.unique(super().sample(count, rng)["at"], return_inverse=True)
+        """Later visits are drawn more often, as their histories are more like today's."""
+        index = (np.sqrt(rng.random(count)) * self.examples).astype(np.int64)
+        at, drawn = np.unique(self.parts.train["at"][index], return_inverse=True)
         return rows(self.inputs.batch(at), drawn)
 
     def sample_subjects(self, each: int, rng: np.random.Generator) -> Batch:

@@ -7,11 +7,16 @@ import numpy as np
 from edge_agent.rounds.learner import Learner
 from fleet_core.arrays import Floats
 
+USUAL_VISITS, MOST_SAY = 120, 2.0
 ALONE_STAGES = 4
 OWN_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
 class NextPlaceLearner(Learner):
+    def update(self, base: Floats, round_: int) -> Floats:
+        """A longer record counts for more. The clip comes after this, so it costs no privacy."""
+        return super().update(base, round_) * np.float32(min(self.data.examples / USUAL_VISITS, MOST_SAY))
+
     def personalize(self, served: Floats) -> Floats:
         """Adaptive model fusion (Li et al. 2020): the mix of local and global that held-out visits favour."""
         training = self.job.training

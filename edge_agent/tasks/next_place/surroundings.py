@@ -61,7 +61,7 @@ class Surroundings:
         if not self.located[here]:
             return (rest + 1) / 2
         if not self.located[target]:
-            return (rest + self.tree.n - int(self.located[listed].sum()) + 1) / 2
+            return (rest + int(self.located.sum() - self.located[listed].sum()) + 1) / 2
         radii = np.linalg.norm(points[target] - points[here]) + np.array([-1e-7, 1e-7])
         within = self.tree.query_ball_point(points[[here, here]], radii.clip(0), return_length=True)
         away = np.linalg.norm(points[listed] - points[here], axis=1)

@@ -2,11 +2,14 @@
 
 import dataclasses
 import functools
+import json
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 
+import wayside
 from edge_agent.intake.checkins import Catalogue, CheckinData, Visits
 from edge_agent.tasks.definition import Context
 from edge_agent.tasks.next_place import TASK
@@ -119,7 +122,7 @@ def ask(data, **question):
 def test_a_device_answers_after_its_last_visit_or_a_new_one():
     data = prepared(visits_to([1, 2, 3] * 20), testing=False)
     assert [(p["place"], p["category"]) for p in ask(data, top=1)["places"]] == [("p1", "b")]
-    later = ask(data, place="p1", time="2024-01-01T08:00", top=32)
+    later = ask(data, place="p1", time="2023-11-30T04:13", top=32)
     assert (later["after"], later["places"][0]["place"]) == ("p1", "p2")
     assert sum(place["probability"] for place in later["places"]) == pytest.approx(1, abs=0.01)
 
@@ -149,3 +152,24 @@ def test_one_record_without_a_position_trains_nothing_and_still_answers():
     assert not learner.update(artifact.weights, 0).any()
     assert data.test(engine.predict) == data.test_baselines() == {}
     assert [(p["place"], p["latitude"]) for p in ask(data)["places"]] == [("p7", None)]
+
+
+@pytest.mark.slow
+def test_a_fleet_learns_the_round_trip_together(tmp_path):
+    rng, lines = np.random.default_rng(0), ["user,place,time,lat,lon"]
+    for person in range(8):
+        visits = visits_to(
+            np.tile(rng.permutation(PLACES)[:3][[0, 1, 2, 1]], 25), rng.integers(60, 86_400, 100)
+        )
+        for place, time_s in zip(visits.place, visits.time_s, strict=True):
+            lines.append(f"{person},{place},{time_s},{POSITIONS[place, 0]},{POSITIONS[place, 1]}")
+    (tmp_path / "visits.csv").write_text("\n".join(lines))
+    flags = {"task": "next-place", "data.paths": [str(tmp_path / "visits.csv")]}
+    simulation = load_simulation(None, ["rounds=10", "privacy.epsilon=inf"], flags)
+    wayside.simulate(simulation, tmp_path / "run", tmp_path / "test.csv")
+    report = json.loads((tmp_path / "run/report.json").read_text())
+    assert report["test"]["acc1"] > 0.9 > report["baselines"]["own_markov_chain"]["acc1"]
+    written = pd.read_csv(tmp_path / "test.csv")
+    assert (written["place"] == written["predicted_1"]).mean() == pytest.approx(
+        report["test"]["acc1"], abs=1e-4
+    )

@@ -37,7 +37,7 @@ def test_json_gives_entropies_and_sparsity(checkins):
 
 def test_the_page_shows_no_control_codes(checkins):
     page = inspect(checkins)
-    assert "7 records of 2 people" in page
+    assert "7 records" in page
     assert "\x1b" not in page
 
 
