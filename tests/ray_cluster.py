@@ -53,7 +53,6 @@ def ray_cluster(home):
             f"HOME={home}",
             f"RAY_TMPDIR={short}",
             "RAY_USAGE_STATS_ENABLED=0",
-            "RAY_raylet_start_wait_time_s=300",  # a busy machine needs more than the usual 30
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0",  # on any system, this keeps it to loopback
         ]
         start = [*SEALED, *environment, sys.executable, "-c", CLUSTER]
