@@ -39,7 +39,8 @@ def inspect(
     paths, overrides = paths or [], overrides or []
     if task and task.lower() not in BY_TASK:
         raise InputError(f"--task {task} cannot be inspected. Choose {', '.join(BY_TASK)}")
-    named = BY_TASK.get((task or peek("task", job, [], {}) or "").lower())
+    task = (task or peek("task", job, [], {}) or "").lower()
+    named = BY_TASK.get(task)
     kind = named or ("traffic" if graph else kind_of(paths))
     if kind == "traffic":
         _inspect_traffic(paths, _load_data_table(DataSettings, job, overrides), graph, as_json, heatmap)
@@ -50,15 +51,14 @@ def inspect(
         )
     from edge_agent.intake.checkins import CheckinData
     from edge_agent.intake.traces.settings import TraceData
+    from edge_agent.tasks.catalog import find_task
     from wayside.inspection.people import describe_people, inspect_checkins, inspect_traces
 
-    given = {"paths": tuple(map(str, paths))} if paths else {}
-    if kind == "traces":
-        found = inspect_traces(msgspec.structs.replace(_load_data_table(TraceData, job, overrides), **given))
-    else:
-        found = inspect_checkins(
-            msgspec.structs.replace(_load_data_table(CheckinData, job, overrides), **given)
-        )
+    # A task may have keys of its own in the job file.
+    table = find_task(task).settings if named else TraceData if kind == "traces" else CheckinData
+    data: Any = _load_data_table(table, job, overrides)
+    data = msgspec.structs.replace(data, paths=tuple(map(str, paths)) or data.paths)
+    found = inspect_traces(data) if kind == "traces" else inspect_checkins(data)
     print(json.dumps(found.as_json(), indent=2) if as_json else describe_people(found))
 
 

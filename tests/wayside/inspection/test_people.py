@@ -41,6 +41,12 @@ def test_the_page_shows_no_control_codes(checkins):
     assert "\x1b" not in page
 
 
+def test_a_job_file_says_what_its_paths_hold(checkins):
+    job = checkins.with_name("job.toml")
+    job.write_text('task = "next-place"\nrounds = 3\n[data]\npaths = "visits.csv"\nrepeats = "keep"\n')
+    assert json.loads(inspect("--job", job, "--json"))["people"] == 2
+
+
 def test_options_for_traffic_are_refused(checkins):
     with pytest.raises(InputError, match="for traffic"):
         inspect(checkins, "--heatmap", checkins.with_suffix(".png"))
