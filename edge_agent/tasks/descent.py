@@ -31,6 +31,10 @@ class Descender(Learner):
         """Everything that this person has to teach, for a loss that sums over the rows."""
 
     def update(self, base: Floats, round_: int) -> Floats:
+        return self.descent(base)
+
+    def descent(self, base: Floats) -> Floats:
+        """Minus the gradient on the shared weights."""
         weights = self.with_personal(base)
         if not (batch := self.lessons(weights)) or not size(batch):
             return np.zeros_like(base)
@@ -48,12 +52,10 @@ def descend_together(
     """For the baseline `central`: Nesterov's descent on the people's weighted gradients, with no clip and no noise."""
     shared, total = learners[0].shared, sum(shares) or 1.0
     weights, velocity = start.copy(), np.zeros(learners[0].shared, np.float32)
-    for step in range(CENTRAL_STEPS):
+    for _ in range(CENTRAL_STEPS):
         ahead = weights[:shared] + np.float32(MOMENTUM) * velocity
         pulls = (
-            share / total * one.update(ahead, step)
-            for one, share in zip(learners, shares, strict=True)
-            if share
+            share / total * one.descent(ahead) for one, share in zip(learners, shares, strict=True) if share
         )
         velocity = (MOMENTUM * velocity + rate * sum(pulls)).astype(np.float32)
         weights[:shared] += velocity

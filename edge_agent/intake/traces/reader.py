@@ -48,9 +48,8 @@ class TraceReader:
         self.settings, self.faults, self.files = settings, Faults(), 0
         self.layouts: set[str] = set()
         self._paths = [Path(path) for path in settings.paths]
-        self.simulated = any(
-            (path / SIMULATED).exists() or (path.parent / SIMULATED).exists() for path in self._paths
-        )
+        above = (folder for path in self._paths for folder in (path, *path.resolve().parents[:4]))
+        self.simulated = any((folder / SIMULATED).exists() for folder in above)
         self._owners: dict[bytes, str] = {}  # by each file's digest
         self._centres: list[list[float]] = []
 

@@ -1,5 +1,6 @@
 """The task `travel-time`: how long a drive will take, from a shared road state and the driver's own model."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -9,6 +10,8 @@ from edge_agent.intake.traces.reader import TraceReader
 from edge_agent.rounds.crowd import Pooled
 from edge_agent.tasks.definition import Context, Dataset, Task
 from edge_agent.tasks.descent import WHOLE_UPDATES, Descender, descend_together
+from edge_agent.tasks.examples import rows, size
+from edge_agent.tasks.task import Score
 from edge_agent.tasks.travel_time.averages import averages_of
 from edge_agent.tasks.travel_time.drives import Drives, TravelTimeData, read_drives
 from edge_agent.tasks.travel_time.examples import DriveExamples, driver_model
@@ -43,6 +46,19 @@ class DriverLearner(Descender):
 
     def train_alone(self, start: Floats) -> Floats:
         return self._fitted(start, ALONE)
+
+    def score(self, weights: Floats, examples: int | None = None) -> Score | None:
+        """Own weights would flatter themselves, so they are refitted without the newest fifth, and scored on it."""
+        if not weights[self.shared :].any():
+            return super().score(weights, examples)
+        held = -math.ceil(self.data.examples / 5)
+        older, newest = (rows(self.data.parts.train, part) for part in (slice(held), slice(held, None)))
+        if not size(older):
+            return None
+        own = self.with_personal(weights[: self.shared])
+        own[self.shared :] = driver_model(older, self.engine.predict(own, older), BESIDE_SHARED)
+        outputs = self.engine.predict(own, newest), next(iter(self.data.baselines(newest).values()))
+        return Score(*(float(self.data.error(output, newest).mean()) for output in outputs))
 
     def _fitted(self, weights: Floats, spreads: tuple[float, float, float, float]) -> Floats:
         shared, train = self.with_personal(weights[: self.shared]), self.data.parts.train

@@ -78,6 +78,16 @@ def test_a_device_answers_with_the_hours_traffic_and_the_drivers_pace(trained, p
         own.data.answer(predict, {"route": turned}, None)
 
 
+def test_own_weights_are_not_judged_on_the_drives_that_they_were_fitted_to(trained):
+    own, weights = trained[2]["slow"], trained[1].weights
+    newest_s = own.data.parts.train["seconds"][-4:]
+    before = own.score(own.personalize(weights)).error
+    newest_s += 100
+    after = own.score(own.personalize(weights)).error
+    newest_s -= 100
+    assert (before, after) == pytest.approx((0, 100), abs=15)
+
+
 def test_the_planner_drives_at_the_speeds_that_the_fleet_learned(trained):
     folder, artifact, _ = trained
     save_artifact(artifact, folder / "artifact")
