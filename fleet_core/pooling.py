@@ -19,7 +19,7 @@ LONGEST_NEWTON_STEP = 0.5  # in any coefficient
 LIKELY_STEP = 0.15  # the prior's standard deviation on a Newton step, which matters only under noise
 STRENGTH = 0.25  # the power of its eigenvalue by which an axis of a subspace is scaled
 MOMENTUM = 0.7
-DESCENT_STEP = 0.01  # a span's root-mean-square change, at the start of a job
+DESCENT_STEP = 0.003  # a span's root-mean-square change, at the start of a job. At 0.01 it oscillates
 TRUSTED_NOISES = 3.0  # standard deviations of noise, below which a sum says little
 
 

@@ -33,7 +33,7 @@ class Protection:
     noise_m: float = 0.0  # the mean shift, which is 2 / epsilon
 
     def apply(self, trace: Doubles, telling: Flags, uniform: Uniform) -> Doubles:
-        blurred = _in_cells(trace, self.cell_m) if self.cell_m else trace.copy()
+        blurred = in_cells(trace, self.cell_m) if self.cell_m else trace.copy()
         if self.noise_m:
             blurred = _shifted(blurred, self.noise_m, uniform)
         blurred[telling & self.drops] = np.nan
@@ -65,7 +65,7 @@ def utility(trace: Doubles, protected: Doubles) -> Doubles:
     return np.asarray(np.nan_to_num(1 / (1 + great_circle_m(trace, protected) / HALF_USE_M)).mean(axis=-1))
 
 
-def _in_cells(trace: Doubles, cell_m: float) -> Doubles:
+def in_cells(trace: Doubles, cell_m: float) -> Doubles:
     """The grid is the same for everyone, and nothing of the true position is left in the result."""
     height = cell_m / METRES_PER_DEGREE
     lat = ((np.floor(trace[:, 0] / height) + 0.5) * height).clip(-90, 90)

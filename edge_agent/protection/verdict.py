@@ -34,7 +34,7 @@ def assess(
     found = [
         Assessment(
             one,
-            max(float(risks[:, kinds == n].mean(axis=1).max()), 1 / people),
+            float(risks[:, kinds == n].mean(axis=1).max()),
             float(uses[kinds == n].mean()),
         )
         for n, one in enumerate(PROTECTIONS)

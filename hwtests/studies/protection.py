@@ -23,7 +23,13 @@ from hwtests.studies.reidentifier import Week, name_owners
 from wayside import load_simulation, simulate
 from wayside.report.drawing import OTHERS, OURS
 
-LIMITS = (0.5, 0.25, 0.1, 0.02)
+LIMITS = (0.5, 0.25, 0.1, 0.05)
+FAMILIES = {  # with where each point's label goes
+    "none": ("No protection", (0, 0)),
+    "cells": ("Cells", (-28, 5)),
+    "noise": ("Noise", (-28, 4)),
+    "drop": ("Telling points dropped, also with noise", (5, -10)),
+}
 
 
 class Weeks:
@@ -47,7 +53,7 @@ class Weeks:
     def outcome(self, protection: Protection, rng: np.random.Generator) -> tuple[Flags, Doubles]:
         """For each test week: whether its owner is named, and its utility.
 
-        The re-identifier gets its training weeks twice: blurred as the test weeks are, and also with points dropped.
+        Where points are dropped, the re-identifier trains both with them and without, and its better result counts.
         """
         blurred = [
             (protection.apply(points, telling, rng.random), hours)
@@ -104,12 +110,12 @@ def _draw(fixed: dict[str, tuple[float, float]], chosen: dict[float, tuple[float
     axes = figure.add_subplot(
         xlabel="Utility", ylabel="Share of weeks re-identified", xlim=(0, 1.08), ylim=(0, 1.05)
     )
-    for family, colour in zip(("none", "cells", "noise", "drop"), OTHERS, strict=False):
+    for (family, (label, offset)), colour in zip(FAMILIES.items(), OTHERS, strict=False):
         own = {name: at for name, at in fixed.items() if name.startswith(family)}
-        axes.plot(*np.array(list(own.values())).T, "o-", color=colour, linewidth=1)
+        axes.plot(*np.array(list(own.values())).T, "o-", color=colour, linewidth=1, label=label)
         for name, at in own.items():
-            offset = (5, -11) if family == "cells" else (5, 4)
-            axes.annotate(name, at, xytext=offset, textcoords="offset points", color=colour, fontsize=8)
+            size = name.partition("-")[2]
+            axes.annotate(size, at, xytext=offset, textcoords="offset points", color=colour, fontsize=8)
     axes.plot(
         *np.array(list(chosen.values())).T, "s-", color=OURS, label="Chosen for each week, unless refused"
     )

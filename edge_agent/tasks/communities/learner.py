@@ -1,4 +1,4 @@
-"""A person's part in a round of `communities`: a gradient for the autoencoder, and a row in their community's sums."""
+"""A person's part in a round of `communities`: a gradient for the autoencoder, and a share in the centres' sums."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from edge_agent.tasks.communities.examples import HeatMaps
 from fleet_core.arrays import Floats
 
 MEMBER = 0.53  # times the embedding, the heat map and a count of one, which each have a norm of 1
+SHARPNESS = 5  # the power on memberships. With all-or-nothing ones, a rounding error can tip people over
 GRADIENT_SCALE, GRADIENT_NORM = 0.2, 0.39  # so that a whole update stays within a norm of 1
 WARM_SHARE = 1 / 3  # of the rounds, in which the autoencoder only learns to rebuild the maps
 CLUSTERING = 0.3  # the weight of DEC's loss afterwards
@@ -27,9 +28,9 @@ class CommunityLearner(Learner):
         update *= min(GRADIENT_SCALE, GRADIENT_NORM / (float(np.linalg.norm(update)) + 1e-9))
 
         (output,), (heat,) = self.engine.predict(base, batch), batch["heat"]
-        community, embedding = output[: sizes.size].argmax(), output[sizes.size : -len(heat)]
-        update[profiles.place].reshape(profiles.shape)[community] = MEMBER * np.append(embedding, heat)
-        update[sizes.offset + community] = MEMBER
+        shares, embedding = output[: sizes.size] ** SHARPNESS, output[sizes.size : -len(heat)]
+        update[sizes.place] = weights = MEMBER * shares / shares.sum()
+        update[profiles.place] = np.outer(weights, np.append(embedding, heat)).ravel()
         return update
 
     def personalize(self, served: Floats) -> Floats:

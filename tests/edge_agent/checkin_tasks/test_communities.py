@@ -36,9 +36,9 @@ def test_the_adjusted_rand_index_of_a_textbook_table():
 
 
 def test_cells_hold_equal_numbers_of_places_and_every_place_once():
-    points = np.random.default_rng(0).normal(size=(2400, 2)) ** 3 / 10
+    points = np.random.default_rng(0).lognormal(size=(2400, 2))
     counts = Grid.parse(str(Grid.over(points, 24))).count(points, np.ones(2400, int))
-    assert counts.sum() == 2400 and np.ptp(counts) <= 4
+    assert counts.sum() == 2400 and np.ptp(counts) <= 2
 
 
 def test_bounds_alone_give_equal_cells_and_a_live_job_needs_a_public_map():
@@ -71,7 +71,7 @@ def test_an_update_stays_within_the_clip_and_the_answer_names_the_persons_town(r
     )
     person = TASK.prepare(dataset.people["u2"], context)
     learner = TASK.learner(simulation.job(), engine, artifact.weights, person, np.random.default_rng(0))
-    assert 0.9 < np.linalg.norm(learner.update(artifact.weights, 5)) <= 1
+    assert 0.85 < np.linalg.norm(learner.update(artifact.weights, 5)) <= 1
     answer = person.answer(partial(engine.predict, artifact.weights), {}, artifact.manifest)
     south, west, north, east = answer["its_cells"][0]["bounds"]
     assert south - 0.05 < TOWNS[2][0] < north + 0.05 and west - 0.05 < TOWNS[2][1] < east + 0.05

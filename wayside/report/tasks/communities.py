@@ -87,7 +87,7 @@ def _plot_map(axes: Axes, grid: Grid, visits: Floats, places: Doubles) -> str:
     boxes = [Rectangle(low[::-1], *(high - low)[::-1]) for low, high in grid.boxes]
     axes.add_collection(PatchCollection(boxes, facecolors=faces, edgecolors="white", linewidths=0.5))
     dots = places[:: math.ceil(len(places) / MOST_DOTS)]
-    axes.plot(dots[:, 1], dots[:, 0], ".", color="#222222", markersize=1, alpha=0.5, markeredgewidth=0)
+    axes.plot(dots[:, 1], dots[:, 0], ".", color="#222222", markersize=2.2, alpha=0.55, markeredgewidth=0)
     for number, colour in enumerate(colours):
         axes.plot([], [], "s", color=colour, label=f"Community {number + 1}")
     low, high = np.quantile(places, [0.03, 0.97], axis=0)
