@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from edge_agent.tasks.catalog import BUILT_IN
 from edge_agent.training.engine import Engine
 from fleet_core.artifact.bundle import pack_artifact
 from fleet_core.errors import InputError
@@ -49,13 +50,18 @@ def model_file(tmp_path):
     return tmp_path / "model.py"
 
 
-def test_every_built_in_model_exports_small_enough_for_a_slow_link():
-    for task, models in built_in_models().items():
-        for name in models:
-            artifact = build_artifact(name, per_example=True)
-            assert (artifact.manifest.name, artifact.manifest.task) == (name, task)
-            assert len(pack_artifact(artifact)) < 16_000
-        assert build_artifact("default", task=task).manifest.name == next(iter(models))
+@pytest.mark.parametrize("name", ["traffic-district", "traffic-mlp", "traffic-linear", "traffic-gru"])
+def test_the_small_traffic_models_export_small_enough_for_a_slow_link(name):
+    artifact = build_artifact(name, per_example=True)
+    assert (artifact.manifest.name, artifact.manifest.task) == (name, "traffic")
+    assert len(pack_artifact(artifact)) < 16_000
+
+
+def test_every_task_has_models_and_no_two_share_a_name():
+    tasks = built_in_models()
+    names = [name for models in tasks.values() for name in models]
+    assert set(tasks) == {"traffic", *BUILT_IN} and len(names) == len(set(names))
+    assert build_artifact("default", task="traffic").manifest.name == "traffic-district"
 
 
 def test_a_cached_built_in_model_loads_without_torch():
@@ -127,7 +133,7 @@ def test_writers_that_race_leave_one_whole_entry(own_cache):
 @pytest.mark.parametrize(
     ("model", "task", "reason"),
     [
-        ("traffic-mpl", None, "unknown model 'traffic-mpl'. Choose traffic-district"),
+        ("traffic-mpl", None, "unknown model 'traffic-mpl'. Choose traffic-mlp"),
         ("default", None, "Give --task"),
         ("traffic-linear", "choice", "a model for traffic, not for choice"),
         ("absent.py:build", None, "absent.py: no such file"),

@@ -85,7 +85,7 @@ def test_the_forecasts_file_scores_as_the_report_says(finished, readings):
 
 def is_trained(folder):
     artifact = load_artifact(folder)
-    [head] = [span for span in artifact.manifest.spans if span.name == "head.weight"]
+    [head] = [span for span in artifact.manifest.spans if span.name.endswith("head.weight")]
     return artifact.weights[head.place].any()  # it starts at zero
 
 

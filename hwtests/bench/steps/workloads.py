@@ -1,6 +1,5 @@
 """The models that `bench step` times, each with the examples of one burst of steps."""
 
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,12 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from fleet_core.arrays import Batch
-from model_export.catalog import built_in_models
+from model_export.models.traffic import BATCH_SIZE, MODELS
 from model_export.recipe import Recipe
 
 STEPS = 32  # in one call, as a device takes them in a round
 LEARNING_RATE = 1e-3
-DEFAULT_BATCH_SIZE = 128
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,5 @@ def workloads() -> Iterator[Workload]:
     inputs = {"attributes": torch.randn(256, 9), "traits": torch.randn(256, 12)}
     choices = {"choice": torch.randint(3, (256,))}
     yield Workload("tiny-choice", Recipe(Choice(), nn.functional.cross_entropy, inputs, choices), 8)
-    for models in built_in_models().values():
-        for name, build in models.items():
-            batch_size = getattr(sys.modules[build.__module__], "BATCH_SIZE", DEFAULT_BATCH_SIZE)
-            yield Workload(name, build(), batch_size)
+    for name in ("traffic-district", "traffic-mlp", "traffic-linear", "traffic-gru"):
+        yield Workload(name, MODELS[name](), BATCH_SIZE)
