@@ -4,6 +4,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+os.environ.setdefault(
+    "OMP_NUM_THREADS", "1"
+)  # or torch's idle threads spin, while other tests want the cores
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 

@@ -181,7 +181,10 @@ class JobRun:
         if not self.started or len(self.holdings) < LEAST_COHORT:
             return []
         called = sorted(self.roster.ready - self.roster.had_turn)
-        if not called or len(called) + len(self.roster.training) + len(self.roster.pool) < self.job.least_devices:
+        if (
+            not called
+            or len(called) + len(self.roster.training) + len(self.roster.pool) < self.job.least_devices
+        ):
             return []  # an update made now would only grow stale while it waits for a cohort
         within_s = self.deadlines.call(self.versions.number, now)
         outgoing: m.Outgoing = []

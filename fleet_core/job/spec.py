@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from fleet_core.job.regions import Regions
 from fleet_core.lockstep.settings import Lockstep
@@ -131,7 +131,7 @@ class Job(Settings, frozen=True):
     promotion: Promotion = Promotion()
     timing: Timing = Timing()
     participation: Participation = Participation()
-    options: dict[str, bool | int | float | str] = {}  # for the model's builder, and the task
+    options: dict[str, bool | int | float | str] = field(default_factory=dict)  # for the model's builder
     regions: Regions = Regions()
     lockstep: Lockstep = Lockstep()
 

@@ -77,7 +77,7 @@ class Disband(GroupMessage, frozen=True, tag=66):
 
 
 class Letter(GroupMessage, frozen=True, tag=67):
-    """From one seat to another, encrypted. `seat` is the recipient's on the way up, and the sender's on the way down."""
+    """From one seat to another, encrypted. `seat` is the recipient's on the way up, the sender's on the way down."""
 
     group: Number
     seat: Number
