@@ -37,7 +37,7 @@ LEUVEN = {
     "obs_noise": 25.0,
     "obs_noise_ne": 300.0,
     "dist_noise": 400.0,
-    "max_dist": 500.0,
+    "max_dist": 1000.0,
     "max_lattice_width": 5.0,
 }
 
