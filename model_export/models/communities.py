@@ -57,7 +57,8 @@ def _waves(middles: Tensor, count: int) -> Tensor:
     reach = distances.sort(1).values[:, min(NEIGHBOURS, len(middles) - 1)] + 1e-9
     near = (-(distances**2) / (reach[:, None] * reach)).exp()
     degrees = near.sum(1).sqrt()
-    return torch.linalg.eigh(near / degrees[:, None] / degrees).eigenvectors[:, -count:].float().contiguous()
+    axes: Tensor = torch.linalg.eigh(near / degrees[:, None] / degrees).eigenvectors
+    return axes[:, -count:].float().contiguous()
 
 
 def deep_clusters(communities: int = 8, dimensions: int = 12, hidden: int = 16, grid: str = "") -> Recipe:

@@ -21,9 +21,9 @@ class CommunityLearner(Learner):
         if not self.data.examples:
             return np.zeros_like(base)
         batch, (profiles, sizes, *_) = self.data.parts.train, self.engine.manifest.spans
-        clustering = np.float32(CLUSTERING * (round_ >= WARM_SHARE * self.job.rounds))
+        clustering = np.array([CLUSTERING * (round_ >= WARM_SHARE * self.job.rounds)], np.float32)
         state = self.engine.start(base)
-        self.engine.train(state, {**batch, "clustering": clustering[None]}, 1, 1.0)
+        self.engine.train(state, {**batch, "clustering": clustering}, 1, 1.0)
         update: Floats = state.weights - base
         update *= min(GRADIENT_SCALE, GRADIENT_NORM / (float(np.linalg.norm(update)) + 1e-9))
 

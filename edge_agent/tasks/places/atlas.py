@@ -69,7 +69,7 @@ class Atlas:
             squares = cdist(self.points_km[slots[some]], theirs, "sqeuclidean").astype(np.float32)
             for row, scale in zip(density, SCALES_KM, strict=True):
                 row[some] = (scale**2 / (squares + scale**2)) @ weights
-        return np.log(density.T + FAINTEST)
+        return np.asarray(np.log(density.T + FAINTEST))
 
 
 def _in_districts(metres: Indices, rows: Indices, width: int) -> Indices:

@@ -12,7 +12,7 @@ import numpy as np
 from edge_agent.rounds.learner import SparseLearner
 from edge_agent.tasks.places.examples import PlaceExamples
 from edge_agent.tasks.task import Score
-from fleet_core.arrays import Floats, Indices
+from fleet_core.arrays import Doubles, Floats, Indices
 from fleet_core.ranking import AFFINITY_GAIN, BUSY
 
 RIVALS = 192  # places drawn to stand for all the candidates
@@ -34,7 +34,8 @@ class PlacesLearner(SparseLearner):
     def entries(self, base: Floats, round_: int) -> tuple[Indices, Floats]:
         own, (_, information, visitors, *embeddings) = self.data.history.train, self.engine.manifest.spans
         each = TABLES_NORM / math.sqrt(max(len(own), 1) * (1 + len(embeddings)))
-        places, values = [visitors.offset + own], [np.full(len(own), each, np.float32)]
+        places = [visitors.offset + own]
+        values: list[Floats | Doubles] = [np.full(len(own), each)]
         for span in embeddings:
             table, districts = base[span.place].reshape(span.shape), self.data.districts
             lengths = np.sqrt(np.einsum("dsk,dsk->dk", *[table[districts]] * 2)) + 1e-12
