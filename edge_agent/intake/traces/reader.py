@@ -18,10 +18,14 @@ from edge_agent.intake.traces.gpx import read_gpx
 from edge_agent.intake.traces.settings import TraceData
 from edge_agent.intake.traces.tables import read_fixes
 from edge_agent.intake.traces.trace import SIMULATED, Faults, Fixes, Trace
+from edge_agent.intake.whereabouts import centre_of
+from fleet_core.arrays import Doubles
 from fleet_core.errors import InputError
 
 MOST_POINTS = 50_000_000  # of one person
 
+_PART_ROWS = "If the table holds several people, set data.person"
+_PART_FILES = "If the GPX files are several people's, put each one's in a folder of their own"
 _TRACK = re.compile(r"(.+)\.(plt|gpx)(\.(gz|xz|bz2))?", re.IGNORECASE)
 
 
@@ -49,15 +53,15 @@ class TraceReader:
         self.layouts: set[str] = set()
         self._paths = [Path(path) for path in settings.paths]
         above = (folder for path in self._paths for folder in (path, *path.resolve().parents[:4]))
-        self.simulated = any((folder / SIMULATED).exists() for folder in above)
+        self.simulated = any((folder / SIMULATED).is_file() for folder in above)
         self._owners: dict[bytes, str] = {}  # by each file's digest
-        self._centres: list[list[float]] = []
+        self.centres: dict[str, Doubles] = {}  # each person's median position
 
     @property
     def notes(self) -> list[str]:
-        if not self._centres:
+        if not self.centres:
             return self.faults.notes()
-        lat, lon = np.median(self._centres, axis=0)
+        lat, lon = np.median(list(self.centres.values()), axis=0)
         where = (
             f"The traces lie around {abs(lat):.0f}°{'NS'[int(lat < 0)]} {abs(lon):.0f}°{'EW'[int(lon < 0)]}. "
             "If that is the wrong way round, set data.coordinates=swapped."
@@ -70,11 +74,11 @@ class TraceReader:
         for person in sorted(people, key=lambda name: (not people[name].labels, natural_order(name))):
             trace = self._trace(person, people.pop(person))
             if trace and len(trace) > 1:
-                self._centres.append(trace.degrees[len(trace) // 2].tolist())
+                self.centres[person] = centre_of(trace.degrees)
                 yield trace
             else:
                 self.faults.add("People with fewer than two points, left out", 1, repr(person[:40]))
-        if not self._centres:
+        if not self.centres:
             raise InputError(
                 f"{', '.join(self.settings.paths[:3])}: nobody has two points with a time and a position. "
                 f"{' '.join(self.faults.notes())} Give GPS traces in WGS 84 degrees"
@@ -121,7 +125,7 @@ class TraceReader:
                 people[person or alone].rows.append(fixes)
 
     def _trace(self, person: str, own: _Belongings) -> Trace | None:
-        parts, points = list(own.rows), 0
+        parts, points, parting = list(own.rows), 0, _PART_ROWS if own.rows else ""
         self.faults.add(
             "People of one name in several folders, joined", len(own.homes) > 1, repr(person[:40])
         )
@@ -131,6 +135,7 @@ class TraceReader:
                 continue
             is_gpx = ".gpx" in Path(source.place).name.lower()
             self.layouts.add("GPX" if is_gpx else "GeoLife")
+            parting = parting or (_PART_FILES if is_gpx and len(own.tracks) > 1 else "")
             parts.append((read_gpx if is_gpx else read_plt)(source, self.faults))
             if (points := points + len(parts[-1].time_s)) > MOST_POINTS:
                 raise InputError(
@@ -138,7 +143,7 @@ class TraceReader:
                 )
         if not parts:
             return None
-        trace = clean(person, parts, self.settings, self.faults, from_table=bool(own.rows))
+        trace = clean(person, parts, self.settings, self.faults, parting)
         if not own.labels:
             return trace
         labels = read_labels(open_sources(own.labels), self.settings.for_tables(), self.faults)

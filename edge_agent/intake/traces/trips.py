@@ -3,7 +3,7 @@
 import numpy as np
 
 from edge_agent.intake.traces.trace import UNLABELLED, Trace
-from fleet_core.arrays import Flags
+from fleet_core.arrays import Doubles, Flags
 from fleet_core.roads.geometry import great_circle_m
 
 GAP_S = 1200.0  # as in the GeoLife studies
@@ -31,10 +31,14 @@ def legs_of(trace: Trace) -> list[slice]:
     return _runs(known, _breaks(trace) | (np.diff(trace.leg) != 0))
 
 
+def leaps(step_m: Doubles, step_s: Doubles) -> Flags:
+    return np.asarray((step_m > LEAP_M) & (step_m > LEAP_SPEED * step_s))
+
+
 def _breaks(trace: Trace) -> Flags:
     step_m, step_s = great_circle_m(trace.degrees[:-1], trace.degrees[1:]), np.diff(trace.time_s)
     tunnel = (step_s < TUNNEL_S) & (step_m > TUNNEL_SPEED * step_s)
-    return np.asarray((step_s > GAP_S) & ~tunnel | (step_m > LEAP_M) & (step_m > LEAP_SPEED * step_s))
+    return np.asarray((step_s > GAP_S) & ~tunnel | leaps(step_m, step_s))
 
 
 def _runs(inside: Flags, breaks: Flags) -> list[slice]:

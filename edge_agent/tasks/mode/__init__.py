@@ -11,6 +11,7 @@ from msgspec import Meta
 from edge_agent.intake.traces.reader import TraceReader
 from edge_agent.intake.traces.settings import TraceData
 from edge_agent.intake.traces.trips import legs_of
+from edge_agent.intake.whereabouts import districts_by
 from edge_agent.rounds.crowd import Pooled
 from edge_agent.tasks.definition import Context, Dataset, Task
 from edge_agent.tasks.descent import WHOLE_UPDATES, Descender, descend_together
@@ -78,13 +79,15 @@ class TravelMode(Task[ModeData, Travels]):
             labelled = measured(trace, legs[-MOST_LABELLED:])
             left_out = "Labelled legs under a minute, 30 m or 4 points, or before the newest 4,000, left out"
             reader.faults.add(left_out, len(legs) - len(labelled), place)
-            people[trace.person] = Travels(labelled, found_in(trace, MOST_FOUND))
+            recut = found_in(trace, MOST_LABELLED, only_labelled=True) if len(labelled) else labelled
+            people[trace.person] = Travels(labelled, found_in(trace, MOST_FOUND), recut)
         # A hash, so that neither the order of the files nor the seed decides who is tested.
         with_labels = [name for name, own in people.items() if len(own.labelled)]
         with_labels.sort(key=lambda name: hashlib.sha256(name.encode(errors="replace")).digest())
         for name in with_labels[: max(round(settings.test_share * len(with_labels)), 1)]:
             people[name] = replace(people[name], tested=True)
-        return Dataset(people, notes=reader.notes, simulated=reader.simulated)
+        districts = districts_by({name: reader.centres[name] for name, own in people.items() if own.tested})
+        return Dataset(people, districts=districts, notes=reader.notes, simulated=reader.simulated)
 
     def prepare(self, records: Travels, context: Context[ModeData]) -> ModeExamples:
         if context.manifest.settings.get("features") != " ".join(Features._fields):

@@ -32,6 +32,7 @@ SURE = 0.98  # of a label that the person gave
 class Travels:
     labelled: Segments  # cut by the labels
     found: Segments  # cut without them
+    recut: Segments  # the labelled trips, cut without them. They may be years older than the newest found
     tested: bool = False  # whether a simulation keeps this person out of training
 
 
@@ -114,7 +115,7 @@ class ModeExamples(Examples):
     def disclose(self, predict: Predict, weights: Floats) -> Disclosure | None:
         if not self._tested:
             return None
-        truth, found = self.parts.test["mode"], self.travels.found
+        truth, found = self.parts.test["mode"], self.travels.recut
         outputs = self._logits(predict), self.baselines(self.parts.test)["starting_point"]
         ours, start = ((truth.T @ np.eye(len(MODES))[one.argmax(axis=1)]).astype(np.int64) for one in outputs)
         said = self._named(predict, found, by_labels=False).argmax(axis=1)

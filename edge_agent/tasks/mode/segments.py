@@ -69,12 +69,14 @@ def measured(trace: Trace, parts: Sequence[slice]) -> Segments:
     )
 
 
-def found_in(trace: Trace, most: int) -> Segments:
-    """The newest segments, cut with no help from labels."""
+def found_in(trace: Trace, most: int, only_labelled: bool = False) -> Segments:
+    """The newest segments, cut with no help from labels: of any trip, or of those with a label somewhere."""
     parts: list[slice] = []
     for trip in reversed(trips_of(trace)):
         if len(parts) >= most:
             break
+        if only_labelled and (trace.mode[trip] == UNLABELLED).all():
+            continue
         if great_circle_m(trace.degrees[trip.start], trace.degrees[trip]).max() >= LEAST_M:
             cuts = trip.start + changes(trace.time_s[trip], trace.degrees[trip])
             parts[:0] = map(slice, [trip.start, *cuts], [*(cuts + 1), trip.stop])

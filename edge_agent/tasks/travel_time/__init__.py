@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from edge_agent.intake.traces.reader import TraceReader
+from edge_agent.intake.whereabouts import districts_by
 from edge_agent.rounds.crowd import Pooled
 from edge_agent.tasks.definition import Context, Dataset, Task
 from edge_agent.tasks.descent import WHOLE_UPDATES, Descender, descend_together
@@ -89,8 +90,9 @@ class TravelTime(Task[TravelTimeData, Drives]):
         everyone = read_drives(reader, settings)
         people = {name: own for name, own in everyone.items() if len(own.seconds)}
         averages = averages_of(list(people.values()), settings.test_share) if people else None
+        districts = districts_by({name: reader.centres[name] for name in people})
         # With no drive yet, a device can still answer from the shared model.
-        return Dataset(people or everyone, averages, notes=reader.notes, simulated=reader.simulated)
+        return Dataset(people or everyone, averages, districts, reader.notes, reader.simulated)
 
     def prepare(self, records: Drives, context: Context[TravelTimeData]) -> DriveExamples:
         settings, model = context.settings, context.manifest.settings

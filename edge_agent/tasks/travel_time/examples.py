@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edge_agent.intake.traces.cleaning import offsets_s
 from edge_agent.intake.traces.questions import moment, positions
+from edge_agent.intake.whereabouts import centre_of, clock_offsets_s
 from edge_agent.tasks.examples import Examples, Measures, Parts, rows, size
 from edge_agent.tasks.task import Predict
 from edge_agent.tasks.travel_time.averages import Averages, free_s
@@ -66,15 +66,16 @@ class DriveExamples(Examples):
         return {"mae": missed_s, "mape": 100 * missed_s / batch["seconds"]}
 
     def baselines(self, batch: Batch) -> Mapping[str, Floats]:
+        """Their own speed comes first: votes read that one, and the rest are from other people's drives."""
         train, length_m = self.parts.train, batch["length_m"]
         own = train["seconds"].sum() / train["length_m"].sum() if self.examples else None
         if not (averages := self._averages):
             return {"own_average_speed": own * length_m} if own else {}
         hour = hours_of(batch["depart_s"]).astype(np.int64)
         simple: dict[str, NDArray[Any]] = {
+            "own_average_speed": (own or averages.pace) * length_m,
             "average_speed": averages.pace * length_m,
             "average_speed_by_hour": averages.pace_by_hour[hour] * length_m,
-            "own_average_speed": (own or averages.pace) * length_m,
         }
         by_map: dict[str, NDArray[Any]] = {
             "map_speeds_by_hour": averages.stretch_by_hour[hour] * free_s(batch["amounts"])
@@ -101,7 +102,9 @@ class DriveExamples(Examples):
             question.get("depart", datetime.now(UTC).isoformat()), "depart", settings.timezone
         )
         local_s = time_s + (
-            offsets_s(np.array([time_s]), line, None) if np.isnan(offset_s) else np.array([offset_s])
+            clock_offsets_s(np.array([time_s]), centre_of(line)[1], None)
+            if np.isnan(offset_s)
+            else np.array([offset_s])
         )
         if settings.graph:
             route = on_streets(streets_at(settings.graph), line, settings.cell_m, stray=True)

@@ -7,7 +7,7 @@ import pytest
 
 from edge_agent.intake.traces.trace import MODES
 from edge_agent.tasks.definition import Context
-from edge_agent.tasks.mode import TASK, ModeData
+from edge_agent.tasks.mode import MOST_FOUND, TASK, ModeData
 from edge_agent.tasks.mode.features import features_of, plane
 from edge_agent.tasks.mode.habits import own_mix
 from edge_agent.tasks.mode.profiles import USUAL_MIX, judged
@@ -88,6 +88,19 @@ def test_a_tested_persons_labels_reach_no_update_no_vote_and_no_prediction(perso
     said = [one.data.predictions(one.predictor(one.train_alone(start))) for one in (tested, other)]
     assert said[0]["p_car"].tolist() == said[1]["p_car"].tolist()
     assert (said[0]["mode"][0], said[1]["mode"][0]) == ("car", "train")
+
+
+def test_a_trip_labelled_long_ago_is_still_scored_by_time_and_has_a_district(person, tmp_path):
+    _, learner, start = person
+    rows = northward((600, 1.3))
+    for day in range(1, MOST_FOUND + 2):
+        rows += northward((100, 10), every=20, start=START + day * 86_400)
+    write_plt(tmp_path, "000", "a", rows, [(0, 600, "walk")])
+    dataset = TASK.read(ModeData(paths=(str(tmp_path),)))
+    tested = learner(dataset.people["000"], testing=True)
+    shown = tested.data.disclose(tested.predictor(start), start)
+    assert (shown.right_s, shown.labelled_s) == (600, 600)
+    assert list(dataset.districts) == ["000"]
 
 
 def test_labels_teach_and_so_do_unlabelled_trips(person):

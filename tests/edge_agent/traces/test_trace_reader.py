@@ -109,6 +109,27 @@ def test_a_table_of_several_people_needs_their_column(tmp_path):
     assert (as_rows(people["a"]), set(people["b"].mode)) == (ROWS, {3})
 
 
+def test_people_whose_loggers_never_tick_together_are_not_taken_for_one(tmp_path):
+    far = northward((300, 10), start=START + 2, origin=(39.95, 116.4))
+    with pytest.raises(InputError, match=r"set data\.person"):
+        read(write_csv(tmp_path / "both.csv", ROWS + far))
+    (tmp_path / "ann.gpx").write_text(gpx(ROWS))
+    (tmp_path / "bob.gpx").write_text(gpx(far))
+    with pytest.raises(InputError, match="folder of their own"):
+        read(tmp_path)
+    (tmp_path / "bob.gpx").write_text(gpx([(t + 3600, *at) for t, *at in far]))
+    assert [len(trace) for trace in read(tmp_path)[0].values()] == [2 * len(ROWS)]
+
+
+@pytest.mark.parametrize("origin", [(40.7, -74.0), (39.9, 116.3)])
+def test_a_whole_swapped_file_that_would_be_polar_or_impossible_is_turned_back(tmp_path, origin):
+    rows = northward((300, 10), origin=origin)
+    written = [rows[0], *((t, lon, lat) for t, lat, lon in rows[1:])]
+    people, notes = read(write_csv(tmp_path / "a.csv", written))
+    assert as_rows(people["a"]) == rows
+    assert f"turned back: {len(rows) - 1}" in notes
+
+
 @pytest.mark.parametrize(
     ("name", "text", "said"),
     [

@@ -88,6 +88,22 @@ def test_own_weights_are_not_judged_on_the_drives_that_they_were_fitted_to(train
     assert (before, after) == pytest.approx((0, 100), abs=15)
 
 
+def test_a_vote_reads_nothing_of_other_peoples_drives(trained):
+    folder, artifact, _ = trained
+    settings = TravelTimeData(
+        paths=(str(folder / "drives.csv"),), graph=str(folder / "town.osm"), drives="all"
+    )
+    dataset, votes = TASK.read(settings), []
+    for averages in (dataset.public, replace(dataset.public, pace=2 * dataset.public.pace)):
+        data = TASK.prepare(
+            dataset.people["slow"], Context(Job(), artifact.manifest, settings, averages, True)
+        )
+        own = TASK.learner(Job(), Engine(artifact), artifact.weights, data, np.random.default_rng(0))
+        votes.append(own.vote(artifact.weights, 0 * artifact.weights))
+    assert votes[0] == votes[1]
+    assert dataset.districts.keys() == PACES.keys()
+
+
 def test_the_planner_drives_at_the_speeds_that_the_fleet_learned(trained):
     folder, artifact, _ = trained
     save_artifact(artifact, folder / "artifact")
