@@ -8,20 +8,25 @@ from edge_agent.intake.files import stem_of
 from edge_agent.intake.settings import DataSettings
 from edge_agent.tasks.map_matching.folder import SIMULATED, operator_folders, read_operator
 from edge_agent.tasks.map_matching.hmm import GPS, Hmm, HmmSettings
-from edge_agent.tasks.map_matching.maps import is_map, read_streets
+from edge_agent.tasks.map_matching.maps import read_streets
 from edge_agent.tasks.map_matching.matcher import Matcher, Model
 from edge_agent.tasks.map_matching.records import Reader
 from edge_agent.tasks.map_matching.scoring import Match
-from edge_agent.tasks.map_matching.serving import match_traces
+from edge_agent.tasks.map_matching.serving import credit, match_traces
 from edge_agent.tasks.map_matching.streets import Streets
 from edge_agent.tasks.map_matching.trips import Trace, Trip, pooled
 from fleet_core.arrays import Indices
 from fleet_core.errors import InputError
 from fleet_core.settings import Settings, load_settings
+from fleet_core.vertical.ids import check_region
+
+
+class _Files(DataSettings, frozen=True):
+    region: str | None = None  # of phone numbers without a country code
 
 
 class _Overrides(Settings, frozen=True):
-    data: DataSettings = DataSettings()
+    data: _Files = _Files()
 
 
 def match_files(
@@ -42,7 +47,8 @@ def match_files(
             f"{len(towers)} tables of towers for {len(files)} files of traces. Give --towers once for each"
         )
     settings, trained = load_settings(_Overrides, None, overrides).data, Model.load(model) if model else None
-    reader, tables = Reader(read_streets(roads, settings), settings), iter(towers)
+    check_region(settings.region)
+    reader, tables = Reader(read_streets(roads, settings), settings, settings.region), iter(towers)
     records: dict[str, dict[str, Trace]] = {}
     for path in traces:
         if path.is_dir():
@@ -58,11 +64,10 @@ def match_files(
     simulated = any(
         (folder / SIMULATED).exists() for path in traces for folder in (path, *path.resolve().parents[:2])
     )
-    credit = {"attribution": "© OpenStreetMap contributors, ODbL"} if is_map(roads) else {}
     return (
         match_traces(reader.streets, match, records)
         | {"notes": reader.notes, "simulated": simulated}
-        | credit
+        | credit(roads)
     )
 
 

@@ -1,4 +1,6 @@
+import dataclasses
 import json
+import shutil
 from functools import partial
 
 import numpy as np
@@ -8,13 +10,16 @@ from msgspec.structs import replace
 
 from edge_agent.tasks.map_matching import TASK
 from edge_agent.tasks.map_matching.folder import read_study
-from edge_agent.tasks.map_matching.holdings import reader_for, trained_model
+from edge_agent.tasks.map_matching.holdings import Traces, read_traces, reader_for, trained_model
 from edge_agent.tasks.map_matching.training import both_inputs
+from edge_agent.tasks.map_matching.trips import Trace
+from edge_agent.vertical.task import Holding
 from fleet_core.errors import InputError
 from model_export.models.map_matching import guided
 from tests.vertical.rig import converse, train
 from wayside.matching import match_files
 from wayside.operating.vertical import make_plan
+from wayside.simulation.cellular.comparison import scored_trips
 from wayside.simulation.run import simulate
 from wayside.simulation.settings import load_simulation
 
@@ -67,6 +72,33 @@ def test_six_parties_under_bgv_find_the_gradient_of_the_unsplit_model(town, simu
     for party in (parties["A"], parties["ab"]):
         half = party.half.own
         assert np.linalg.norm((found - expected)[half]) < 2e-4 * np.linalg.norm(expected[half])
+
+
+def test_a_simulation_trains_on_nobody_whom_it_scores(town, simulation, plan):
+    study = read_study(reader_for(simulation.data, None), town[1])
+    scored = {trip.person for part in ("validation", "test") for trip in scored_trips(study, part)}
+    testing = dataclasses.replace(plan, terms=replace(plan.terms, testing=True))
+    live, held_out = (
+        {case.person for case in TASK.labels(own(simulation, town[1]), one).held.cases}
+        for one in (plan, testing)
+    )
+    assert scored <= live and held_out and not scored & held_out
+
+
+def test_an_operator_on_another_clock_stops_the_training(town, simulation, plan, tmp_path, monkeypatch):
+    monkeypatch.setattr("edge_agent.tasks.map_matching.holdings.MOST_UNSEEN", 5)
+    held = {name: TASK.records(own(simulation, town[1] / name), plan) for name in "BC"}
+    held |= {name: TASK.labels(own(simulation, town[1]), plan) for name in ("ab", "bc")}
+    traces = read_traces(reader_for(simulation.data, None), own(simulation, town[1] / "A"))
+    held["A"] = Holding(Traces({one: Trace(its.time_s - 10_800, its.xy) for one, its in traces.items()}))
+    with pytest.raises(InputError, match="same clock"):
+        train(plan, held, tmp_path)
+
+
+def test_a_record_in_two_of_an_operators_exports_counts_once(town, simulation, tmp_path):
+    reader, copy = reader_for(simulation.data, None), shutil.copytree(town[1] / "A", tmp_path / "again")
+    once, twice = (read_traces(reader, own(simulation, town[1] / "A", *more)) for more in ([], [copy]))
+    assert once and [len(one) for one in twice.values()] == [len(one) for one in once.values()]
 
 
 @pytest.mark.parametrize("operators", ["AB", "B"])

@@ -29,14 +29,10 @@ def match(
     overrides: Overrides = None,
 ) -> None:
     """Match cellular or GPS traces to roads."""
-    import json
-
-    from fleet_core.errors import InputError
-    from fleet_core.storage import write_durably
+    from edge_agent.tasks.map_matching.serving import check_out, write_geojson
     from wayside.matching import match_files
 
-    if out.is_dir() or not out.parent.is_dir() or out.suffix.lower() not in (".geojson", ".json"):
-        raise InputError(f"{out}: give --out a name that ends in .geojson, in a folder that exists")
+    check_out(out)
     routes = match_files(traces, roads, model=model, towers=towers or (), overrides=overrides or ())
     trips = [feature["properties"] for feature in routes["features"]]
     failed = [trip for trip in trips if "problem" in trip]
@@ -47,10 +43,4 @@ def match(
             f"Trip {trip['trip']} of {trip['subscriber']!r} is not matched: {trip['problem']}",
             file=sys.stderr,
         )
-    if len(failed) == len(trips):
-        raise InputError("no trip could be matched. Check that the traces move, and lie on this map")
-    try:
-        write_durably(out, json.dumps(routes, ensure_ascii=False).encode())
-    except OSError as error:
-        raise InputError(f"{out}: {error.strerror}. Choose another place") from None
-    print(f"Matched {len(trips) - len(failed):,} of {len(trips):,} trips, and wrote {out}.")
+    print(write_geojson(routes, out))

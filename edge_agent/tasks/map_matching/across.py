@@ -1,6 +1,5 @@
 """Matching across parties: operators encode their own traces, and the middle server decodes the sums."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -8,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from edge_agent.tasks.map_matching import serving
 from edge_agent.tasks.map_matching.definition import MatchingData
 from edge_agent.tasks.map_matching.folder import with_traces
 from edge_agent.tasks.map_matching.guides import FAINTEST
 from edge_agent.tasks.map_matching.holdings import map_digest, read_traces, reader_for, trained_model
-from edge_agent.tasks.map_matching.maps import is_map
 from edge_agent.tasks.map_matching.matcher import Matcher
-from edge_agent.tasks.map_matching.serving import feature, find_trips, route_feature
 from edge_agent.tasks.map_matching.slots import slot_times
 from edge_agent.tasks.map_matching.trips import Trace, Trip
 from edge_agent.vertical.half import Half
@@ -22,9 +20,7 @@ from edge_agent.vertical.post import Post
 from edge_agent.vertical.task import Case, Holding, Service
 from edge_agent.vertical.training import map_circle
 from fleet_core.arrays import Floats
-from fleet_core.errors import InputError
 from fleet_core.map_matching import CHANNELS
-from fleet_core.storage import write_durably
 from fleet_core.vertical.plan import Pair, Plan
 
 TRIPS_AT_ONCE = 64
@@ -33,14 +29,12 @@ ONE_PLACE_KM = 0.005
 
 def service(settings: MatchingData, plan: Plan, weights: Floats, out: Path | None) -> Holding[Service]:
     """An operator that is given no data adds zeros."""
-    if out and (out.is_dir() or not out.parent.is_dir() or out.suffix.lower() not in (".geojson", ".json")):
-        raise InputError(f"{out}: give --out a name that ends in .geojson, in a folder that exists")
+    if out:
+        serving.check_out(out)
     reader = reader_for(settings, settings.region or plan.terms.region)
     matcher = Matcher(reader.streets, trained_model(plan, weights))
     if out:
-        osm = is_map(Path(settings.graph or ""))
-        credit = {"attribution": "© OpenStreetMap contributors, ODbL"} if osm else {}
-        work: Service = partial(_decode, plan, matcher, out, credit)
+        work: Service = partial(_decode, plan, matcher, out, serving.credit(Path(settings.graph or "")))
     else:
         work = partial(_encode, plan, matcher, read_traces(reader, settings))
     return Holding(work, map_digest(reader.streets), reader.notes)
@@ -48,7 +42,7 @@ def service(settings: MatchingData, plan: Plan, weights: Floats, out: Path | Non
 
 def _encode(plan: Plan, matcher: Matcher, traces: Mapping[str, Trace], post: Post, pair: Pair) -> str:
     records, half, circle = {post.name: traces}, Half(plan.artifact, False), map_circle(post, plan, pair)
-    own = [Case(trip.person, trip.start_s, trip.end_s) for trip in find_trips(records)]
+    own = [Case(trip.person, trip.start_s, trip.end_s) for trip in serving.find_trips(records)]
     post.send(pair.middle, "trips", own)
     while asked := post.receive(pair.middle, "cases", list[Case | int]):
         maps = [
@@ -78,26 +72,16 @@ def _decode(plan: Plan, matcher: Matcher, out: Path, credit: dict[str, str], pos
             features[-1]["properties"]["operators"] = sorted(by)
     for name in pair.operators:
         post.send(name, "cases", [])
-    matched = sum(one["geometry"] is not None for one in features)
-    if not matched:
-        raise InputError(
-            "no trip could be matched. Check that the operators' traces move, and lie on this map"
-        )
-    routes = {"type": "FeatureCollection", "format": 1, "features": features} | credit
-    try:
-        write_durably(out, json.dumps(routes, ensure_ascii=False).encode())
-    except OSError as error:
-        raise InputError(f"{out}: {error.strerror}. Choose another place") from None
-    return f"Matched {matched:,} of {len(features):,} trips, and wrote {out}."
+    return serving.write_geojson(serving.collection(features) | credit, out)
 
 
 def _matched(matcher: Matcher, trip: Trip, total: Floats) -> dict[str, Any]:
     live = total[total[:, 0] > FAINTEST]
     if trip.start_s == trip.end_s or len(live) < 2:
-        return feature(trip, None, {"problem": "it has one record, and a route needs two"})
+        return serving.feature(trip, None, {"problem": "it has one record, and a route needs two"})
     if np.ptp(live[:, 1:3] / live[:, :1], axis=0).max() < ONE_PLACE_KM:
-        return feature(trip, None, {"problem": "all its records are at one place"})
-    return route_feature(matcher.streets, trip, matcher.decode(total))
+        return serving.feature(trip, None, {"problem": "all its records are at one place"})
+    return serving.route_feature(matcher.streets, trip, matcher.decode(total))
 
 
 def _merged(seen: Iterable[tuple[Case, str]]) -> Iterator[tuple[Trip, set[str]]]:

@@ -33,7 +33,6 @@ NAMES = {
 }
 _SUFFIXES = ("", "id", "no", "nr", "number", "code", "name")
 _SCIENTIFIC = re.compile(r"\d[.,](\d+)[eE]\+(\d\d)")
-_PHONE = re.compile(r"(?:\+|00)?(\d{7,15})")
 
 
 def tables(paths: Sequence[Path], settings: DataSettings) -> Iterator[Table]:
@@ -105,9 +104,3 @@ def subscribers(table: Table, column: int) -> tuple[Indices, list[str]]:
             raise table.refuse(column, text, "was rounded by a spreadsheet. Export the ids again, as text")
     codes, labels = table.labels([column])
     return codes, ["" if label.lower() in cells.BLANKS else label for label in labels]
-
-
-def plain_number(subscriber: str) -> str:
-    """A phone number without its punctuation or its leading + or 00. Any other id stays as it is."""
-    match = _PHONE.fullmatch(re.sub(r"[\s().-]", "", subscriber))
-    return match[1] if match else subscriber

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -12,20 +12,21 @@ from edge_agent.tasks.map_matching.folder import read_operator, read_routes
 from edge_agent.tasks.map_matching.guides import Lesson, guide_for
 from edge_agent.tasks.map_matching.maps import read_streets
 from edge_agent.tasks.map_matching.matcher import Model
-from edge_agent.tasks.map_matching.records import Reader
+from edge_agent.tasks.map_matching.records import Reader, distinct
 from edge_agent.tasks.map_matching.slots import encoder_input, pieces
 from edge_agent.tasks.map_matching.streets import Streets
 from edge_agent.tasks.map_matching.trips import Trace, Trip, in_part, pooled
+from edge_agent.vertical.post import Disagreement
 from edge_agent.vertical.task import Case, Holding, Labels, Records
 from fleet_core.arrays import Batch, Floats
 from fleet_core.errors import InputError, ProtocolError
 from fleet_core.map_matching import SLOTS
-from fleet_core.vertical.ids import normalize
 from fleet_core.vertical.plan import Plan
 
 FRESH_EPOCHS = 5  # after which a lesson's options are laid out again, from the encoder as it then is
 KEPT_LESSONS = 8192  # of 45 kB
 KEPT_INPUTS = 32_768  # of 7 kB
+MOST_UNSEEN = 50  # trips that an operator is asked about, before the first of which it has a record
 
 
 def reader_for(settings: MatchingData, region: str | None) -> Reader:
@@ -34,7 +35,7 @@ def reader_for(settings: MatchingData, region: str | None) -> Reader:
             "no roads. Give the map with --graph, as an OpenStreetMap extract or a list of edges"
         )
     streets = read_streets(Path(settings.graph), settings.files)
-    return Reader(streets, settings.files, partial(normalize, region=region))
+    return Reader(streets, settings.files, region)
 
 
 def map_digest(streets: Streets) -> bytes:
@@ -54,19 +55,28 @@ def read_traces(reader: Reader, settings: MatchingData) -> dict[str, Trace]:
             read_operator(reader, path) if path.is_dir() else reader.traces([path], None)
         ).items():
             found.setdefault(person, []).append(trace)
-    return {person: pooled(parts) for person, parts in found.items()}
+    return {person: distinct(pooled(parts)) for person, parts in found.items()}
 
 
 class Traces:
     def __init__(self, traces: Mapping[str, Trace]) -> None:
         self._traces, self._slots = traces, lru_cache(KEPT_INPUTS)(self._read)
+        self._asked, self._seen = 0, False
 
     @property
     def people(self) -> Collection[str]:
         return self._traces.keys()
 
     def inputs(self, cases: Sequence[Case]) -> Batch:
-        return {"slots": np.stack([self._slots(case) for case in cases])}
+        """On another clock than the middle's, it would add only zeros while the job spent its budget."""
+        slots = np.stack([self._slots(case) for case in cases])
+        self._asked, self._seen = self._asked + len(cases), self._seen or bool(slots.any())
+        if self._asked >= MOST_UNSEEN and not self._seen:
+            raise Disagreement(
+                "an operator has no record during any of its subscribers' true routes. Check that all files "
+                "cover the same days on the same clock, and set data.files.timezone where they do not"
+            )
+        return {"slots": slots}
 
     def _read(self, case: Case) -> Floats:
         if len(slots := encoder_input(self._traces[case.person], case.start_s, case.end_s)) != SLOTS:

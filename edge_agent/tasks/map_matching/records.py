@@ -1,7 +1,7 @@
 """Reads an operator's towers and traces, and true routes. A fault in one record costs that record alone."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from edge_agent.tasks.map_matching.towers import Towers
 from edge_agent.tasks.map_matching.trips import Trace, Trip, pooled
 from fleet_core.arrays import Doubles, Flags, Indices
 from fleet_core.errors import InputError
+from fleet_core.vertical.ids import normalize
 
 SAME_PLACE_M = 50.0
 ON_THE_ROAD_M = 2.0
@@ -25,11 +26,11 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
 
 @dataclass
 class Reader:
-    """`notes` gathers one sentence for each kind of fault in each file."""
+    """`notes` gathers one sentence for each kind of fault in each file. They go into reports, so name nobody."""
 
     streets: Streets
     settings: DataSettings = field(default_factory=DataSettings)
-    normalize: Callable[[str], str] = columns.plain_number  # of a subscriber's id
+    region: str | None = None  # of phone numbers without a country code
     notes: list[str] = field(default_factory=list)
     by_tower: bool = False  # whether any traces so far named towers
 
@@ -66,9 +67,9 @@ class Reader:
                 raise InputError(f"{table.place}: no positions among {listing(table.names)}. {fix}")
             else:
                 self._note(table, np.isnan(xy.sum(axis=1)), "records without a position are left out")
-            for (person, _), trace in self._grouped(table, xy, None):
+            for (person, _), trace, _ in self._grouped(table, xy, None):
                 found.setdefault(person, []).append(trace)
-        return {person: _distinct(pooled(parts)) for person, parts in found.items()}
+        return {person: distinct(pooled(parts)) for person, parts in found.items()}
 
     def routes(self, path: Path) -> list[Trip]:
         """Trips with their true routes, from points (subscriber, trip, time, lat, lon) such as a GPS log's."""
@@ -80,15 +81,14 @@ class Reader:
             self._note(table, np.isnan(xy.sum(axis=1)), "points without a position are left out")
             sample = self.streets.roads.projection.to_degrees(xy[:: len(xy) // 200 + 1])
             on_roads = len(self.streets.index.snap(sample, ON_THE_ROAD_M, 1).edge) > 0.95 * len(sample)
-            hmm = Hmm(self.streets, EXACT if on_roads else GPS)
-            for (person, name), trace in self._grouped(table, xy, columns.required(table, "trip")):
+            hmm, instant = Hmm(self.streets, EXACT if on_roads else GPS), np.zeros(len(xy), bool)
+            for (person, name), trace, row in self._grouped(table, xy, columns.required(table, "trip")):
                 start_s, end_s = trace.time_s[[0, -1]].tolist()
                 if start_s == end_s:
-                    self.notes.append(
-                        f"{table.place}: trip {name!r} of {person!r} lasts no time, and is left out"
-                    )
+                    instant[row] = True
                 else:
                     trips.append(Trip(person, name, start_s, end_s, route=hmm.route(trace)))
+            self._note(table, instant, "trips that last no time are left out")
         return trips
 
     def _positions(self, table: Table) -> Doubles | None:
@@ -97,12 +97,12 @@ class Reader:
 
     def _grouped(
         self, table: Table, xy: Doubles, trip: int | None
-    ) -> Iterator[tuple[tuple[str, str], Trace]]:
-        """The sound rows of each subscriber and trip, in order of time."""
+    ) -> Iterator[tuple[tuple[str, str], Trace, int]]:
+        """The sound rows of each subscriber and trip, in order of time, and the first one's number."""
         stand_in = columns.bare_id(table)
         stand_in = columns.optional(table, "trip") if stand_in is None else stand_in
         codes, labels = columns.subscribers(table, columns.required(table, "subscriber", stand_in))
-        merged, people = pd.factorize(np.array([label and self.normalize(label) for label in labels], object))
+        merged, people = pd.factorize(np.array([normalize(label, self.region) for label in labels], object))
         numbers, names = table.labels([] if trip is None else [trip])
         group, time_s = merged[codes] * len(names) + numbers, columns.seconds(table, self.settings)
 
@@ -121,7 +121,7 @@ class Reader:
         rows = rows[np.lexsort((time_s[rows], group[rows]))]
         for own in np.split(rows, np.flatnonzero(np.diff(group[rows])) + 1) if len(rows) else ():
             person, number = divmod(group[own[0]], len(names))
-            yield (people[person], names[number]), Trace(time_s[own], xy[own])
+            yield (people[person], names[number]), Trace(time_s[own], xy[own]), int(own[0])
 
     def _note(self, table: Table, rows: Flags, fault: str) -> None:
         if count := int(rows.sum()):
@@ -140,7 +140,7 @@ def _cells(table: Table, column: int) -> list[tuple[str, str]]:
     return list(zip(texts([] if area is None else [area]), texts([column]), strict=True))
 
 
-def _distinct(trace: Trace) -> Trace:
+def distinct(trace: Trace) -> Trace:
     """Without repeated records, and in one order whatever that of the rows."""
     order: Indices = np.lexsort((trace.xy[:, 1], trace.xy[:, 0], trace.time_s))
     rows = np.column_stack([trace.time_s, trace.xy])[order]

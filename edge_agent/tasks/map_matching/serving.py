@@ -1,15 +1,20 @@
 """Traces in, GeoJSON routes out."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edge_agent.tasks.map_matching.folder import with_traces
+from edge_agent.tasks.map_matching.maps import is_map
 from edge_agent.tasks.map_matching.scoring import Match
 from edge_agent.tasks.map_matching.streets import Streets
 from edge_agent.tasks.map_matching.trips import Trace, Trip, pooled
 from fleet_core.arrays import Indices
+from fleet_core.errors import InputError
+from fleet_core.storage import write_durably
 
 SILENCE_S = 600.0  # without a record from any operator, a trip is over
 REST_S, REST_M = 1200.0, 1000.0  # so it is after this long near one place; ping-pong reaches that far
@@ -42,7 +47,32 @@ def match_traces(
             features.append(feature(trip, None, {"problem": "all its records have the same time"}))
         else:
             features.append(route_feature(streets, trip, match(trip)))
+    return collection(features)
+
+
+def collection(features: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return {"type": "FeatureCollection", "format": 1, "features": features}
+
+
+def credit(roads: Path) -> dict[str, str]:
+    return {"attribution": "© OpenStreetMap contributors, ODbL"} if is_map(roads) else {}
+
+
+def check_out(out: Path) -> None:
+    if out.is_dir() or not out.parent.is_dir() or out.suffix.lower() not in (".geojson", ".json"):
+        raise InputError(f"{out}: give --out a name that ends in .geojson, in a folder that exists")
+
+
+def write_geojson(routes: Mapping[str, Any], out: Path) -> str:
+    """Returns a line for the terminal."""
+    matched = sum(one["geometry"] is not None for one in routes["features"])
+    if not matched:
+        raise InputError("no trip could be matched. Check that the traces move, and lie on this map")
+    try:
+        write_durably(out, json.dumps(routes, ensure_ascii=False).encode())
+    except OSError as error:
+        raise InputError(f"{out}: {error.strerror}. Choose another place") from None
+    return f"Matched {matched:,} of {len(routes['features']):,} trips, and wrote {out}."
 
 
 def route_feature(streets: Streets, trip: Trip, edges: Indices) -> dict[str, Any]:

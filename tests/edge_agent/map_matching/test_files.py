@@ -67,6 +67,25 @@ def test_two_operators_meet_on_a_number_however_it_is_spelled(town_file, tmp_pat
     ]
 
 
+def test_a_national_number_meets_its_international_form_in_that_region(town_file, tmp_path):
+    a, b = operator(tmp_path / "A", drive("020 7946 0958")), operator(tmp_path / "B", drive("+442079460958"))
+    found = by_person(match_files([a, b], town_file, overrides=["data.region=GB"]))
+    assert {one: trip["properties"]["records"] for one, trip in found.items()} == {
+        "442079460958": {"A": 9, "B": 9}
+    }
+    with pytest.raises(InputError, match="two letters"):
+        match_files([a, b], town_file, overrides=["data.region=England"])
+
+
+def test_a_note_about_a_route_names_its_line_and_not_its_person(streets, tmp_path):
+    points = [("12015550100", 0, 1), ("12015550100", 60, 3), ("12015550177", 0, 1), ("12015550188", 0, 1)]
+    rows = ["{},1,{},{},{}".format(one, 1772438400 + after_s, *at(4, east)) for one, after_s, east in points]
+    (tmp_path / "routes.csv").write_text("\n".join(["subscriber,trip,time,lat,lon", *rows]))
+    reader = Reader(streets)
+    assert [trip.person for trip in reader.routes(tmp_path / "routes.csv")] == ["12015550100"]
+    assert reader.notes == [f"{tmp_path}/routes.csv, line 4 and 1 more: trips that last no time are left out"]
+
+
 def test_times_with_offsets_and_unix_times_share_a_clock(streets, tmp_path):
     lat, lon = at(4, 4)
     (tmp_path / "a.csv").write_text(
