@@ -56,7 +56,8 @@ def as_weights(covariance: Doubles) -> Doubles:
     """Bounded, and as cube roots: a download is rounded by its largest values, which must not swamp the others."""
     values, vectors = np.linalg.eigh(covariance)
     bounded = vectors * values.clip(0, MOST_VARIANCE) @ vectors.T
-    return np.cbrt(bounded[np.triu_indices(len(covariance))])
+    roots: Doubles = np.cbrt(bounded[np.triu_indices(len(covariance))])
+    return roots
 
 
 def estimates(weights: Floats, manifest: Manifest) -> tuple[Doubles, Doubles, Doubles]:

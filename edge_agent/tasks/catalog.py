@@ -23,8 +23,8 @@ AnyTask = Task[Any, Any]
 def find_task(name: str) -> AnyTask:
     """A built-in task is `TASK` in the module of its name."""
     if name in BUILT_IN:
-        task: AnyTask = importlib.import_module(f"edge_agent.tasks.{name.replace('-', '_')}").TASK
-        return task
+        built_in: AnyTask = importlib.import_module(f"edge_agent.tasks.{name.replace('-', '_')}").TASK
+        return built_in
     installed = importlib.metadata.entry_points(group=PLUG_INS)
     if name not in installed.names:
         known = [TRAFFIC, *BUILT_IN, *sorted(installed.names)]
@@ -33,7 +33,7 @@ def find_task(name: str) -> AnyTask:
     kind = installed[name].load()
     if not _is_task(kind) or kind.name != name:
         raise InputError(f"the plug-in {installed[name].value} must be a wayside.Task whose name is {name!r}")
-    task = kind()
+    task: AnyTask = kind()
     return task
 
 

@@ -69,7 +69,7 @@ def requirements_of(addition: str, architecture: str) -> list[str]:
         platforms = {tag.platform for tag in parse_wheel_filename(Path(addition).name)[3]}
         with zipfile.ZipFile(addition) as wheel:
             (info,) = (one for one in zipfile.Path(wheel).iterdir() if one.name.endswith(".dist-info"))
-            lines = metadata.PathDistribution(info).requires or []  # type: ignore[arg-type]
+            lines = metadata.PathDistribution(info).requires or []
     except (OSError, ValueError, zipfile.BadZipFile):
         raise InputError(f"{addition}: not a wheel. Make one with `pip wheel --no-deps FOLDER`") from None
     if not any(one == "any" or one.endswith(architecture) for one in platforms):

@@ -1,7 +1,7 @@
 """`wayside export`: from a PyTorch model to an artifact folder."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,7 +26,7 @@ def export(
     from fleet_core.artifact.folder import save_artifact
     from model_export.catalog import build_artifact, open_recipe
 
-    options = {} if sensors is None else {"sensors": sensors}
+    options: dict[str, Any] = {} if sensors is None else {"sensors": sensors}
     artifact = build_artifact(model, task=task, seed=seed, per_example=per_example, **options)
     if classic:
         from model_export.classic.bridge import write_classic_set

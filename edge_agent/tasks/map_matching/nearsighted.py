@@ -70,7 +70,9 @@ class Nearsighted(Guide[Track]):
         others = view.starts[view.starts != route[0]][::8]
         start = self._starts(view, np.resize(np.r_[route[0], others], (1, OPTIONS)))
         later = self.junctions(view, route, np.concatenate(slots[1:]))
-        options = Options._make(np.concatenate(both) for both in zip(start, later, strict=True))
+        options = Options._make(
+            np.concatenate([getattr(start, name), getattr(later, name)]) for name in Options._fields
+        )
         taken = options.edge == np.r_[route, STOP][:, None]
         return options, np.where(taken.any(axis=1) & (options.open[:, 1] > 0), taken.argmax(axis=1), -1)
 
