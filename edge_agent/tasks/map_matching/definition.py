@@ -22,7 +22,7 @@ class MatchingData(VerticalData, frozen=True):
     encoders: Literal["shared", "own"] = "shared"
 
     # For `simulate` alone.
-    compare: tuple[Method, ...] = ("hmm", "seq2seq", "deepmm", "horizontal", "vertical", "hmm_pooled")
+    compare: tuple[Method, ...] = ("hmm", "horizontal", "vertical", "hmm_pooled")
     dual_sim: People = 400  # generated for each pair
     single_sim: People = 100  # and for each operator
     trips: int = 1  # for each of them
