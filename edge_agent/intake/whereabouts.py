@@ -34,7 +34,7 @@ def swapped_in(degrees: Doubles) -> Flags:
         return possible
     known = degrees[possible]
     habitable = ((known > _INHABITED[0]) & (known < _INHABITED[1])).mean(axis=0)
-    if habitable[0] < 0.5 and habitable[1] > 0.9:
+    if habitable[0] < 0.5 < habitable[1]:
         return possible & ~swapped_in(degrees[:, ::-1])
     centre, swapped = centre_of(known), turned & ~as_written
     far = np.flatnonzero(as_written & (np.abs(degrees[:, 0] - centre[0]) > _FAR_DEGREES))

@@ -8,13 +8,14 @@ import pandas as pd
 
 from edge_agent.intake.checkins.catalogue import build_catalogue
 from edge_agent.intake.checkins.columns import UnknownLayoutError
+from edge_agent.intake.checkins.listed import read_lists
 from edge_agent.intake.checkins.records import MONDAY_S, TRAIN, WEEK_S, Catalogue, Checkins, Clock, Visits
 from edge_agent.intake.checkins.rows import Rows, read_rows
 from edge_agent.intake.checkins.settings import CheckinData
-from edge_agent.intake.checkins.times import local_offsets_s
 from edge_agent.intake.files import natural_order, open_sources
 from edge_agent.intake.stamps import settle
 from edge_agent.intake.table import NoReadingsError, listing
+from edge_agent.intake.whereabouts import clock_offsets_s
 from fleet_core.errors import InputError
 
 MAX_CHECKINS = 20_000_000
@@ -31,9 +32,7 @@ def read_checkins(settings: CheckinData) -> Checkins:
     files = _choose_collection(_read_files(settings, notes), settings, notes)
     visits, lists = [f for f in files if f.clock], [f for f in files if not f.clock]
     if settings.catalogue:
-        lists = [read_rows(source, settings, True) for source in open_sources([Path(settings.catalogue)])]
-        if wrong := next((file for file in lists if file.clock), None):
-            raise InputError(f"{wrong.file}: holds check-ins. Set data.catalogue to the file of places")
+        lists = read_lists(settings)
     clock = _common_clock(visits, settings)
     notes += [note for file in visits + lists for note in file.notes]
     notes += [_CLOCK_NOTES[clock]] if clock in _CLOCK_NOTES else []
@@ -155,7 +154,12 @@ def _with_local_times(
         time_s = time_s + (frame.groupby("person")["trace"].rank("dense").to_numpy(np.int64) - 1) * WEEK_S
     if (in_utc := np.isnan(offset_s)).any():
         longitude = catalogue.longitude[frame["place"].to_numpy()[in_utc]]
-        offset_s[in_utc] = local_offsets_s(time_s[in_utc], longitude, settings.timezone, notes)
+        offset_s[in_utc] = clock_offsets_s(time_s[in_utc], longitude, settings.timezone)
+        if not settings.timezone:
+            notes.append(
+                "Times are in UTC, so the local hour is estimated from the longitude, where there is one. "
+                "For the exact hour set data.timezone, as in America/New_York."
+            )
     local_s = time_s + offset_s.astype(np.int64) - (MONDAY_S if clock == "calendar" else 0)
     return frame.assign(time_s=time_s, local_s=local_s)
 

@@ -67,18 +67,6 @@ def _written_offset_s(text: str, in_utc: bool) -> float:
     return np.nan if in_utc else 0.0
 
 
-def local_offsets_s(utc_s: Indices, longitude: Doubles, timezone: str | None, notes: list[str]) -> Indices:
-    """For times in UTC that name no offset: by `data.timezone`, or else by the sun."""
-    if timezone:
-        local = pd.to_datetime(utc_s, unit="s", utc=True).tz_convert(timezone).tz_localize(None)
-        return np.asarray(local.to_numpy("datetime64[s]").astype(np.int64) - utc_s, np.int64)
-    notes.append(
-        "Times are in UTC, so the local hour is estimated from the longitude, where there is one. "
-        "For the exact hour set data.timezone, as in America/New_York."
-    )
-    return np.asarray(np.round(np.nan_to_num(longitude) / 15) * 3600, np.int64)
-
-
 def read_week_times(table: Table, settings: CheckinData) -> tuple[Indices, Indices]:
     """Of MARC's layout: each row's trace, and its seconds since that week's Monday."""
     trace, day, hour = (table.find(name, "the layout") for name in ("tid", "day", "hour"))

@@ -26,6 +26,7 @@ _NAMES = {
     "label": "mode transportmode transportationmode travelmode label activity",
 }
 _SUFFIXES = ("", "id", "no", "nr", "number", "name")
+_VAGUE = ("id", "name")
 _MOST_BARE_IDS = 0.5  # of the rows. With more, a column called "id" numbers the rows
 
 
@@ -47,6 +48,9 @@ def read_fixes(source: Source, settings: TraceData, faults: Faults) -> dict[str 
     column = _column(table, settings.person, "person")
     if column is None:
         return {None: Fixes(time_s, degrees, mode, offset_s)}
+    if not settings.person and vocabulary.key(table.names[column]) in _VAGUE:
+        guess = "Columns called id or name, taken for the person; rename one that tells trips apart"
+        faults.add(guess, 1, table.place)
     codes, people = table.labels([column])
     if "" in people:
         text = table.body[column].iloc[int(np.argmax(codes == people.index("")))]
@@ -83,7 +87,7 @@ def _column(table: Table, name: str | None, what: str) -> int | None:
             raise InputError(f"{table.place}: two columns are called {key!r}. Rename one of them")
         if key in keys:
             distinct = len(table.texts(keys.index(key))[1])
-            if key not in ("id", "name") or distinct <= _MOST_BARE_IDS * len(table.body):
+            if key not in _VAGUE or distinct <= _MOST_BARE_IDS * len(table.body):
                 return keys.index(key)
     return None
 

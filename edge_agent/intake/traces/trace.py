@@ -14,7 +14,7 @@ SIMULATED = "SIMULATED"  # a file of this name marks a folder of generated trace
 
 _WORDS = (
     "walk walking foot onfoot pedestrian hiking hike",
-    "bike bicycle biking cycling cycle onbicycle",
+    "bike bicycle biking cycling cycle onbicycle roadbiking mountainbiking",
     "bus coach",
     "car taxi cab driving drive",
     "train subway metro rail railway underground",

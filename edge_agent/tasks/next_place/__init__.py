@@ -13,6 +13,10 @@ from fleet_core.errors import InputError
 from fleet_core.job.spec import Job
 
 CLIP = 3.0  # about the norm of an update of six steps
+GATHERED = (
+    "No list of places was given, so those in everyone's check-ins stand in for a public one. Devices take new "
+    "candidates from it, and no privacy figure covers that. On a fleet a device knows only data.catalogue."
+)
 
 
 class NextPlace(Task[CheckinData, Visits]):
@@ -50,6 +54,8 @@ class NextPlace(Task[CheckinData, Visits]):
                 "Name the column with data.time, or use the task places"
             )
         notes = list(checkins.notes)
+        if not checkins.catalogue.given and len(checkins.people) > 1:
+            notes.append(GATHERED)
         if checkins.has_split:
             notes.append("The published split is not used: each person's visits are split in time.")
         surroundings = Surroundings(checkins.catalogue, checkins.clock)

@@ -173,3 +173,12 @@ def test_a_fleet_learns_the_round_trip_together(tmp_path):
     assert (written["place"] == written["predicted_1"]).mean() == pytest.approx(
         report["test"]["acc1"], abs=1e-4
     )
+
+
+def test_a_catalogue_gathered_from_other_peoples_visits_is_named(tmp_path):
+    rows = ["user,venue,time,lat,lon", "a,x,2024-03-18 10:00,52.5,13.4", "b,y,2024-03-18 11:00,52.6,13.4"]
+    (tmp_path / "visits.csv").write_text("\n".join(rows))
+    settings = TASK.settings(paths=(str(tmp_path),))
+    assert "no privacy figure covers" in " ".join(TASK.read(settings).notes)
+    (tmp_path / "places.csv").write_text("id,lat,lon\nx,52.5,13.4\ny,52.6,13.4\n")
+    assert "no privacy figure covers" not in " ".join(TASK.read(settings).notes)

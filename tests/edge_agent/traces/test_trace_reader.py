@@ -41,6 +41,22 @@ def test_a_tables_offsets_give_the_local_clock(tmp_path):
     assert (trace.time_s[0], trace.local_s[0]) == (START, START + 19_800)
 
 
+@pytest.mark.parametrize(("zone", "offset_s"), [("+05:30", 19_800), ("-01:00", -3600), ("-05:00", -18_000)])
+def test_a_gpx_files_offsets_give_the_local_clock_and_its_other_modes_are_named(tmp_path, zone, offset_s):
+    local = gpx([(t + offset_s, *at) for t, *at in ROWS], "running").replace("Z<", f"{zone}<")
+    (tmp_path / "a.gpx").write_text(local)
+    people, notes = read(tmp_path)
+    (trace,) = people.values()
+    assert (trace.time_s[0], trace.local_s[0], set(trace.mode)) == (START, START + offset_s, {-1})
+    assert "'running'" in notes
+
+
+def test_a_column_that_may_number_trips_is_not_silently_taken_for_people(tmp_path):
+    path = write_csv(tmp_path / "a.csv", [(*row, n // 40) for n, row in enumerate(ROWS)], "time,lat,lon,id")
+    assert "taken for the person" in read(path)[1]
+    assert "taken for the person" not in read(path, person="id")[1]
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_disorder_repeats_swaps_and_jumps_are_mended_and_counted(tmp_path, seed):
     rows = [*ROWS, ROWS[3], ROWS[4], (START + 1, 0, 0), (START + 2, 400.2, 116.3)]
@@ -122,12 +138,12 @@ def test_people_whose_loggers_never_tick_together_are_not_taken_for_one(tmp_path
 
 
 @pytest.mark.parametrize("origin", [(40.7, -74.0), (39.9, 116.3)])
-def test_a_whole_swapped_file_that_would_be_polar_or_impossible_is_turned_back(tmp_path, origin):
+def test_a_mostly_swapped_file_that_would_be_polar_or_impossible_is_turned_back(tmp_path, origin):
     rows = northward((300, 10), origin=origin)
-    written = [rows[0], *((t, lon, lat) for t, lat, lon in rows[1:])]
+    written = [*rows[:20], *((t, lon, lat) for t, lat, lon in rows[20:])]
     people, notes = read(write_csv(tmp_path / "a.csv", written))
     assert as_rows(people["a"]) == rows
-    assert f"turned back: {len(rows) - 1}" in notes
+    assert f"turned back: {len(rows) - 20}" in notes
 
 
 @pytest.mark.parametrize(
