@@ -11,7 +11,7 @@ from fleet_core.arrays import Floats
 from fleet_core.job.spec import Job
 from fleet_core.vertical.plan import Plan
 
-Method = Literal["hmm", "seq2seq", "deepmm", "horizontal", "vertical", "hmm_pooled", "unsplit"]
+Method = Literal["hmm", "seq2seq", "deepmm", "horizontal", "vertical", "hmm_pooled", "untrained", "unsplit"]
 People = Annotated[int, Meta(ge=0)]
 
 
@@ -22,7 +22,7 @@ class MatchingData(VerticalData, frozen=True):
     encoders: Literal["shared", "own"] = "shared"
 
     # For `simulate` alone.
-    compare: tuple[Method, ...] = ("hmm", "horizontal", "vertical", "hmm_pooled")
+    compare: tuple[Method, ...] = ("hmm", "horizontal", "vertical", "hmm_pooled", "untrained")
     dual_sim: People = 400  # generated for each pair
     single_sim: People = 100  # and for each operator
     trips: int = 1  # for each of them

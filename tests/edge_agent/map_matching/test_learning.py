@@ -111,7 +111,9 @@ def test_a_long_trip_is_encoded_in_windows_and_cut_for_training(streets, study, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["hmm", "hmm_pooled", "seq2seq", "deepmm", "horizontal", "vertical"])
+@pytest.mark.parametrize(
+    "name", ["hmm", "hmm_pooled", "seq2seq", "deepmm", "horizontal", "vertical", "untrained"]
+)
 def test_every_baseline_finds_part_of_the_route(streets, study, name):
     scores = Comparison(streets, study).run(name)
     assert scores.metrics()["f1"] > 0.1 and all(map(streets.is_connected, scores.routes))

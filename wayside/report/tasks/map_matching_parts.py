@@ -21,6 +21,7 @@ LABELS = {
     "horizontal": "Horizontal only",
     "vertical": "Vertical only",
     "hmm_pooled": "HMM, both operators' records pooled",
+    "untrained": "The same model, untrained",
     "unsplit": "The same model, all data in one place",
 }
 SIMULATED = "The towers, subscribers and trips are simulated. Only the roads are real."

@@ -35,8 +35,12 @@ def train(
     source: str = "cellular",
 ) -> Model:
     """Exports a built-in model, and trains it with all these trips in one place."""
-    parts = Model(_export(name, "encoder", source, 0), _export(name, "step", source, 0))
-    return train_unsplit(streets, _export(name, "whole", source, seed), parts, trips, schedule, seed)
+    whole = _export(name, "whole", source, seed)
+    return train_unsplit(streets, whole, _untrained(name, source), trips, schedule, seed)
+
+
+def _untrained(name: str, source: str = "cellular") -> Model:
+    return Model(_export(name, "encoder", source, 0), _export(name, "step", source, 0))
 
 
 @lru_cache(maxsize=16)
@@ -96,6 +100,10 @@ class Comparison:
             scores += [self._learn(OURS, *own)] if all(own) else []
         return joined(scores) if scores else None
 
+    def untrained(self) -> Scores:
+        """The hybrid's model as it starts, which shows what training adds. No seed changes its routes."""
+        return score(self.streets, Matcher(self.streets, _untrained(OURS)), self._tests)
+
     def unsplit(self) -> Scores:
         """The hybrid's model and data, trained in one place."""
         return self._learn(OURS, self._training, self._tests)
@@ -142,5 +150,6 @@ METHODS: dict[str, Callable[[Comparison], Scores | None]] = {
     "horizontal": Comparison.horizontal,
     "vertical": Comparison.vertical,
     "hmm_pooled": Comparison.hmm_pooled,
+    "untrained": Comparison.untrained,
     "unsplit": Comparison.unsplit,
 }
