@@ -21,7 +21,9 @@ from coordinator.trips.settings import TripSettings
 from coordinator.trips.streets.options import Streets
 from coordinator.trips.streets.router import Anchor
 from coordinator.trips.transit.options import Transit
+from coordinator.trips.transit.shapes import place_stops
 from fleet_core.errors import InputError
+from fleet_core.roads.geometry import distances_along
 
 AT_LANDMARK_M, NEAR_LANDMARK_M = 25.0, 400.0
 NO_ROUTE = {
@@ -119,6 +121,8 @@ class Planner:
         origin, destination = (Point(*one) for one in self.city.footpaths.roads.junctions[[0, -1]].tolist())
         with contextlib.suppress(InputError):
             self.plan(PlanRequest(origin, destination, self.info().default_depart.isoformat()))
+        line = np.array([[0.0, 0.0], [0.0, 0.01]])  # that plan may have had no ride in it
+        place_stops(line, distances_along(line), line)
 
     def _name(self, anchor: Anchor) -> str:
         roads = self.city.footpaths.roads
