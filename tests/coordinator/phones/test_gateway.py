@@ -1,5 +1,6 @@
 """The way from a WebSocket to real Mosquitto, with the port and the service in this process."""
 
+import asyncio
 import base64
 import contextlib
 import http.client
@@ -14,8 +15,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from starlette.responses import Response
+from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed
-from websockets.sync.client import connect
 
 from coordinator.api.server import serving
 from coordinator.broker.process import listen, speaking_as
@@ -101,10 +102,27 @@ def member(port):
 
 @contextlib.contextmanager
 def dial(port, first, answer=ACCEPTED):
-    with connect(f"wss://{port.address}/mqtt", ssl=port.tls, subprotocols=["mqtt"], proxy=None) as socket:
-        socket.send(first)
-        assert answer is None or socket.recv(90) == answer
-        yield socket
+    """On one thread: the library's threaded client reads and writes one TLS socket at once, and can stall."""
+
+    async def opened():
+        address = f"wss://{port.address}/mqtt"
+        return await connect(address, ssl=port.tls, subprotocols=["mqtt"], proxy=None, open_timeout=90)
+
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        run = loop.run_until_complete
+        line = run(opened())
+        socket = types.SimpleNamespace(
+            send=lambda data: run(line.send(data)),
+            recv=lambda limit_s: run(asyncio.wait_for(line.recv(), limit_s)),
+        )
+        try:
+            socket.send(first)
+            assert answer is None or socket.recv(90) == answer
+            yield socket
+        finally:
+            line.transport.abort()
+            run(line.wait_closed())
+            run(asyncio.sleep(0))
 
 
 def hung_up(socket):

@@ -132,6 +132,7 @@ def state_of(thing):
         name: plain.get(type(value), lambda same: same)(value)
         for name, value in vars(thing).items()
         if not name.startswith("_")
+        and name != "dispatch"  # the way to the workers, which holds nothing of a job
     }
 
 

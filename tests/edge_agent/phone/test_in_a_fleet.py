@@ -83,7 +83,10 @@ def test_a_traveller_plans_chooses_and_helps_train_and_no_choice_leaves(
         last = phone.options.last.get_attribute("id")
         page.evaluate("navigator.serviceWorker.ready.then(() => {})")
         for count in range(1, 4):
-            asked = len(tap.requests())
+            asked = None
+            while asked != len(tap.requests()):  # the search's own requests may still be on their way
+                asked = len(tap.requests())
+                page.wait_for_timeout(1500)
             page.locator(f"#{last}").click()
             phone.press("Go this way")
             phone.sees("Saved on this phone only")
