@@ -32,11 +32,8 @@ class Chart:
 
 
 def label(name: str) -> str:
-    return (
-        "Wayside"
-        if name == "test"
-        else name.replace("_", " ").capitalize().replace("of day", "of-day").replace("Time of", "Time-of")
-    )
+    words = name.replace("_", " ").capitalize().replace("markov", "Markov")
+    return "Wayside" if name == "test" else words.replace("of day", "of-day").replace("Time of", "Time-of")
 
 
 def draw(title: str, plot: Callable[[Axes], str], size: tuple[float, float] = (5.6, 3.5)) -> Chart | None:
