@@ -123,7 +123,7 @@ class Agent:
             uplink=self._uplink.condition if self._uplink else "off",
             adaptations=self._adapter.adaptations,
             jobs=sorted(jobs, key=lambda job: job.job),
-            epsilon_spent=status.epsilon_spent,
+            epsilon_spent=device.ledger.lifetime_epsilon(),
             month_bytes=status.month_bytes,
             peak_mib=round(peak_mib(), 1),
             problems=[problem for problem in problems if isinstance(problem, str)],
