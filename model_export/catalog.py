@@ -7,7 +7,6 @@ import inspect
 import pkgutil
 import runpy
 import sys
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -16,7 +15,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
 from fleet_core.artifact.folder import Artifact
-from fleet_core.errors import InputError
+from fleet_core.errors import InputError, fault_in
 from model_export import models
 from model_export.cache import cached
 
@@ -159,11 +158,7 @@ def _run_file(file: Path, function: str, options: dict[str, Any]) -> object:
     except InputError:
         raise
     except Exception as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)
-        ]
-        place = f"{file}, line {lines[-1]}" if lines else str(file)
-        raise InputError(f"{place}: {type(error).__name__}: {error}. Mend the file and run again") from error
+        raise fault_in(file, error) from error
 
 
 def _call(builder: Callable[..., object], options: dict[str, Any]) -> object:

@@ -6,12 +6,11 @@ import importlib.metadata
 import importlib.util
 import inspect
 import sys
-import traceback
 from pathlib import Path
 from typing import Any
 
 from edge_agent.tasks.definition import Task
-from fleet_core.errors import InputError
+from fleet_core.errors import InputError, fault_in
 from fleet_core.job.spec import TRAFFIC
 
 BUILT_IN = ("choice", "next-place", "places", "mode", "travel-time", "communities", "map-matching")
@@ -54,9 +53,7 @@ def load_task_file(path: Path) -> AnyTask:
     except InputError:
         raise
     except Exception as error:
-        lines = [at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == spec.origin]
-        place = f"{path}, line {lines[-1]}" if lines else str(path)
-        raise InputError(f"{place}: {type(error).__name__}: {error}. Mend the file and run again") from error
+        raise fault_in(path, error) from error
     finally:
         del sys.path[0]
     return task

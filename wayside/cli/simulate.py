@@ -9,6 +9,9 @@ import typer
 from wayside.cli.options import ManyValues, Overrides
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the artifact and the reports go.")]
+Data = Annotated[list[str] | None, typer.Option(metavar="PATH...", help="Files or folders of records.")]
+Graph = Annotated[str | None, typer.Option(metavar="FILE", help="Weights, distances, edges or positions.")]
+Model = Annotated[str | None, typer.Option(help="A built-in name, or file.py:function.")]
 Devices = Annotated[
     int | None, typer.Option(metavar="N", help="How many share the records.  [default: 8, or one a person]")
 ]
@@ -29,14 +32,10 @@ def simulate(
     task: Annotated[
         str | None, typer.Option(help="What to train: a name, or your own file.py.  [default: traffic]")
     ] = None,
-    data: Annotated[
-        list[str] | None, typer.Option(metavar="PATH...", help="Files or folders of records.")
-    ] = None,
-    graph: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Weights, distances, edges or positions.")
-    ] = None,
+    data: Data = None,
+    graph: Graph = None,
     devices: Devices = None,
-    model: Annotated[str | None, typer.Option(help="A built-in name, or file.py:function.")] = None,
+    model: Model = None,
     overrides: Overrides = None,
     predictions: Predictions = None,
     ray: Annotated[

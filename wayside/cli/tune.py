@@ -7,7 +7,7 @@ import typer
 
 from fleet_core.errors import InputError
 from wayside.cli.options import Overrides
-from wayside.cli.simulate import Devices
+from wayside.cli.simulate import Data, Devices, Graph, Model
 
 if TYPE_CHECKING:
     from wayside.tuning.jobs import Given
@@ -23,14 +23,10 @@ def tune(
         Path | None, typer.Argument(metavar="[JOB.toml]", help="Settings to start from. Flags override them.")
     ] = None,
     task: Annotated[str | None, typer.Option(help="What to train.  [default: traffic]")] = None,
-    data: Annotated[
-        list[str] | None, typer.Option(metavar="PATH...", help="Files or folders of records.")
-    ] = None,
-    graph: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Weights, distances, edges or positions.")
-    ] = None,
+    data: Data = None,
+    graph: Graph = None,
     devices: Devices = None,
-    model: Annotated[str | None, typer.Option(help="A built-in name, or file.py:function.")] = None,
+    model: Model = None,
     overrides: Overrides = None,
     vary: Annotated[
         list[str] | None,
